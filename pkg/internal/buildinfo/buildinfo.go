@@ -1,0 +1,5 @@
+// Package buildinfo holds what the linker stamps into both programs.
+package buildinfo
+
+// Version is set by the Makefile.
+var Version = "unknown"
