@@ -1,0 +1,92 @@
+package conflist
+
+import (
+	"bytes"
+	"encoding/json"
+	"slices"
+	"strings"
+)
+
+// Strings returns the distinct strings that stand under one of keys at any
+// depth of the chain. Meta-plugins and IPAM sections nest whole confs, so the
+// values of "type" name every binary that the conf asks for.
+func (l *List) Strings(keys ...string) []string {
+	var found []string
+	for _, plugin := range l.Plugins {
+		for key, value := range plugin.Keys {
+			eachString(key, value, func(key, s string) {
+				if slices.ContainsFunc(keys, func(k string) bool { return strings.EqualFold(k, key) }) {
+					found = append(found, s)
+				}
+			})
+		}
+	}
+	slices.Sort(found)
+	return slices.Compact(found)
+}
+
+// eachString visits every string value in valid JSON with the key that came
+// last before it. One pass, so the cost is linear at any depth.
+func eachString(key string, data []byte, visit func(key, s string)) {
+	for {
+		start := bytes.IndexByte(data, '"')
+		if start < 0 {
+			return
+		}
+		end := stringEnd(data, start)
+		s := unquote(data[start:end])
+		data = bytes.TrimLeft(data[end:], " \t\r\n")
+		if bytes.HasPrefix(data, []byte{':'}) {
+			key = s
+		} else {
+			visit(key, s)
+		}
+	}
+}
+
+// stringEnd returns the index after the string that opens at start.
+func stringEnd(data []byte, start int) int {
+	for i := start + 1; i < len(data); i++ {
+		switch data[i] {
+		case '\\':
+			i++
+		case '"':
+			return i + 1
+		}
+	}
+	return len(data)
+}
+
+func unquote(quoted []byte) string {
+	if len(quoted) >= 2 && bytes.IndexByte(quoted, '\\') < 0 {
+		return string(quoted[1 : len(quoted)-1])
+	}
+	var s string
+	_ = json.Unmarshal(quoted, &s) // Part of a document that already parsed.
+	return s
+}
+
+// Placeholder returns a string of the chain that still looks like a template's
+// __NAME__, or "". Some providers ship such values and work, so it is a hint,
+// not an error.
+func (l *List) Placeholder() string {
+	var found string
+	for _, plugin := range l.Plugins {
+		eachString("", plugin.Keys.JSON(), func(_, s string) {
+			if i := strings.Index(s, "__"); i >= 0 && found == "" {
+				found = placeholderAt([]byte(s[i:]))
+			}
+		})
+	}
+	return found
+}
+
+// placeholderAt returns the __NAME__ that data begins with, or "".
+func placeholderAt(data []byte) string {
+	rest := bytes.TrimLeft(data, "ABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_")
+	word := string(data[:len(data)-len(rest)])
+	if len(word) > len("____") && strings.HasPrefix(word, "__") && strings.HasSuffix(word, "__") {
+		return word
+	}
+	return ""
+}
