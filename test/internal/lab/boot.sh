@@ -1,0 +1,57 @@
+# PID 1 of a lab node, already in namespaces of its own.
+# Arguments: the host name, the log folder, then the folders to overlay.
+set -eu
+name=$1 logs=$2
+shift 2
+
+mount --make-rprivate /
+mount -t proc proc /proc
+for dir in /run /dev/shm /var/lib; do
+	mount -t tmpfs -o mode=755 tmpfs "$dir"
+done
+mount --bind "$logs" /var/log
+
+# Overlays let the node change these folders while the machine's stay as they are.
+for dir in "$@"; do
+	layer=/run/lab/overlay$dir
+	mkdir -p "$layer/upper" "$layer/work"
+	mount -t overlay -o "lowerdir=$dir,upperdir=$layer/upper,workdir=$layer/work" overlay "$dir"
+done
+rm -rf /etc/cni /opt/cni /etc/containerd /etc/crio /etc/kubernetes /etc/resolv.conf
+mkdir -p /etc/cni/net.d /opt/cni/bin /etc/containerd
+echo 'nameserver 127.0.0.1' >/etc/resolv.conf
+
+cgroup_type=$(stat -f -c %T /sys/fs/cgroup)
+mount -t sysfs sysfs /sys
+if [ "$cgroup_type" = cgroup2fs ]; then
+	mount -t cgroup2 cgroup2 /sys/fs/cgroup
+	# A cgroup that hands controllers down may hold no process itself.
+	mkdir /sys/fs/cgroup/init
+	echo 0 >/sys/fs/cgroup/init/cgroup.procs
+	read -r controllers </sys/fs/cgroup/cgroup.controllers || true
+	for controller in $controllers; do
+		echo "+$controller" >/sys/fs/cgroup/cgroup.subtree_control
+	done
+else
+	mount -t tmpfs tmpfs /sys/fs/cgroup
+	while IFS=: read -r _ controllers _; do
+		dir=/sys/fs/cgroup/${controllers#name=}
+		case $controllers in
+		'') mkdir "${dir}unified" && mount -t cgroup2 cgroup2 "${dir}unified" ;;
+		name=*) mkdir "$dir" && mount -t cgroup -o "none,$controllers" cgroup "$dir" ;;
+		*) mkdir "$dir" && mount -t cgroup -o "$controllers" cgroup "$dir" ;;
+		esac
+	done </proc/self/cgroup
+fi
+
+# The runtime's network namespace mounts need shared propagation. These peer
+# groups are new, so nothing reaches the machine.
+mount --make-rshared /
+echo "$name" >/proc/sys/kernel/hostname
+ip link set lo up
+echo ready
+
+# The shell reaps orphans while it waits. Standard input closes when the test
+# process ends, however it ends, and the kernel then ends the whole node.
+cat >/dev/null
+exit 0

@@ -1,0 +1,149 @@
+// Package lab runs real nodes for tests: containerd, and Kubernetes on top of it.
+//
+// A node has its own network, mount, PID, UTS, IPC and cgroup namespaces and no
+// link to the outside. Its /etc, /opt, /run, /var/lib and /var/log are its own;
+// everything else, the test's temporary folders included, is the machine's.
+// It ends with the test that started it.
+package lab
+
+import (
+	"bufio"
+	"bytes"
+	"cmp"
+	_ "embed"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+
+	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/cni-backstop/backstop/test/internal/need"
+)
+
+// The node's CNI folders. Both start empty.
+const (
+	ConfDir = "/etc/cni/net.d"
+	BinDir  = "/opt/cni/bin"
+)
+
+//go:embed boot.sh
+var bootScript string
+
+// Options describe a node. The zero value runs the containerd found in PATH.
+type Options struct {
+	// Name is the host name, by default "node1".
+	Name string
+	// Containerd is the path of the daemon. Its shim and ctr lie beside it.
+	Containerd string
+	// CRIConfig is TOML that continues the CRI plugin's table in a version 2 config.
+	CRIConfig string
+	// Path lists folders to put first in the node's PATH.
+	Path []string
+	// Overlays lists folders beside /etc and /opt that the node may change.
+	Overlays []string
+}
+
+// Node is a running node.
+type Node struct {
+	Name string
+	// IP and PodCIDR, the range meant for its provider, are set on a node of a [Cluster].
+	IP, PodCIDR string
+	// CRI is connected to the node's containerd.
+	CRI cri.RuntimeServiceClient
+
+	opts           Options
+	pid            int
+	cgroups        cgroups
+	logDir         string
+	stopContainerd func()
+}
+
+// Start boots a node and its containerd, with the image [BusyboxImage] loaded.
+// It skips the test where the machine cannot run one.
+func Start(t testing.TB, opts Options) *Node {
+	t.Helper()
+	containerd := lookPath(t, cmp.Or(opts.Containerd, "containerd"))
+	opts.Path = append(slices.Clone(opts.Path), filepath.Dir(containerd))
+	opts.Containerd = containerd
+	n := Boot(t, opts)
+	n.setUpContainerd(t)
+	return n
+}
+
+// Boot is [Start] without containerd.
+func Boot(t testing.TB, opts Options) *Node {
+	t.Helper()
+	requireMachine(t)
+	n := &Node{Name: cmp.Or(opts.Name, "node1"), opts: opts, logDir: t.TempDir(), cgroups: newCgroups(t)}
+	n.startInit(t)
+	t.Cleanup(func() {
+		if t.Failed() {
+			n.reportLogs(t)
+		}
+	})
+	return n
+}
+
+func (n *Node) startInit(t testing.TB) {
+	t.Helper()
+	args := []string{"unshare", "--cgroup", "sh", "-c", bootScript, "lab-init", n.Name, n.logDir, "/etc", "/opt"}
+	args = joining(n.cgroups.roots, append(args, n.opts.Overlays...))
+	pid1 := exec.Command(args[0], args[1:]...)
+	pid1.Env, pid1.Dir = n.environ(), "/"
+	pid1.SysProcAttr = &syscall.SysProcAttr{
+		Cloneflags: syscall.CLONE_NEWNET | syscall.CLONE_NEWNS | syscall.CLONE_NEWPID |
+			syscall.CLONE_NEWUTS | syscall.CLONE_NEWIPC,
+	}
+	var stderr bytes.Buffer
+	pid1.Stderr = &stderr
+	lifeline, err := pid1.StdinPipe()
+	check(t, err)
+	stdout, err := pid1.StdoutPipe()
+	check(t, err)
+	if err := pid1.Start(); err != nil {
+		need.Skip(t, "cannot make the namespaces of a node: %v", err)
+	}
+	if _, err := bufio.NewReader(stdout).ReadString('\n'); err != nil {
+		t.Fatalf("boot %s: %v: %s", n.Name, pid1.Wait(), &stderr)
+	}
+	n.pid = pid1.Process.Pid
+	t.Cleanup(func() {
+		_ = lifeline.Close()
+		if err := pid1.Wait(); err != nil {
+			t.Errorf("shut down %s: %v: %s", n.Name, err, &stderr)
+		}
+	})
+}
+
+func (n *Node) environ() []string {
+	path := append(slices.Clone(n.opts.Path), "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin")
+	return []string{"HOME=/run/lab", "PATH=" + strings.Join(path, ":")}
+}
+
+// reportLogs shows how each daemon's log ends. With LAB_LOGS=DIR it also keeps them whole.
+func (n *Node) reportLogs(t testing.TB) {
+	const tailLines = 15
+	logs, _ := filepath.Glob(filepath.Join(n.logDir, "*.log"))
+	for _, path := range logs {
+		data, _ := os.ReadFile(path)
+		lines := strings.Split(strings.TrimSpace(string(data)), "\n")
+		tail := lines[max(0, len(lines)-tailLines):]
+		t.Logf("%s: the end of %s:\n%s", n.Name, filepath.Base(path), strings.Join(tail, "\n"))
+	}
+	if dir := os.Getenv("LAB_LOGS"); dir != "" {
+		if err := os.CopyFS(filepath.Join(dir, t.Name(), n.Name), os.DirFS(n.logDir)); err != nil {
+			t.Logf("keep the logs of %s: %v", n.Name, err)
+		}
+	}
+}
+
+func check(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
