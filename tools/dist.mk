@@ -1,0 +1,49 @@
+# Packaging. docs/packages.md describes what these targets produce.
+
+ARCHES ?= amd64 arm64 arm ppc64le s390x riscv64
+DIST   ?= dist
+IMAGE  ?= localhost/backstop
+PREFIX ?= /usr/local
+HELM   ?= $(shell command -v helm || echo go run helm.sh/helm/v4/cmd/helm@v4.3.3)
+
+# Every timestamp in an artifact is the commit's, so that two builds agree.
+SOURCE_DATE_EPOCH ?= $(shell git log -1 --format=%ct 2>/dev/null || echo 946684800)
+
+STAGE     := .cache/stage
+DIST_TOOL  = $(STAGE)/dist -version '$(VERSION)' -epoch $(SOURCE_DATE_EPOCH) -stage $(STAGE) -image '$(IMAGE)'
+HOST_ARCH  = $(shell go env GOHOSTARCH)
+
+.PHONY: image dist install stage-tool stage-share FORCE
+
+image: build stage-tool ## Build this machine's OCI image, bin/backstop-image.tar
+	install -D -t $(STAGE)/$(HOST_ARCH) bin/backstop bin/backstopctl
+	$(DIST_TOOL) -out bin/backstop-image.tar image $(HOST_ARCH)
+
+dist: stage-tool stage-share $(ARCHES:%=stage-linux-%) ## Build a release into dist/; ARCHES=amd64 narrows it
+	$(DIST_TOOL) -out '$(DIST)' -helm '$(HELM)' release $(ARCHES)
+
+install: build stage-share ## Install the programs, units, completions and man pages; honours DESTDIR and PREFIX
+	install -D -m 755 -t '$(DESTDIR)$(PREFIX)/bin' bin/backstop bin/backstopctl
+	cd $(STAGE)/share && find . -type f | while read -r file; do \
+		install -D -m 644 "$$file" '$(abspath $(DESTDIR)$(PREFIX))'/share/"$$file" || exit; \
+	done
+	for unit in conf/systemd/*.service; do \
+		sed 's|=backstopctl |=$(PREFIX)/bin/backstopctl |' "$$unit" >$(STAGE)/unit && \
+		install -D -m 644 $(STAGE)/unit '$(DESTDIR)$(PREFIX)'/lib/systemd/system/"$${unit##*/}" || exit; \
+	done
+
+stage-tool:
+	CGO_ENABLED=0 go -C tools build -trimpath -buildvcs=false -o ../$(STAGE)/dist ./dist
+
+stage-linux-%: FORCE
+	GOOS=linux GOARCH=$* GOARM=7 $(GOBUILD) -o $(STAGE)/$*/backstop ./plugin
+	GOOS=linux GOARCH=$* GOARM=7 $(GOBUILD) -o $(STAGE)/$*/backstopctl ./installer
+
+# Laid out as under $(PREFIX)/share.
+stage-share: build
+	rm -rf $(STAGE)/share
+	mkdir -p $(addprefix $(STAGE)/share/,man/man8 bash-completion/completions zsh/site-functions fish/vendor_completions.d)
+	TZ=UTC SOURCE_DATE_EPOCH=$(SOURCE_DATE_EPOCH) bin/backstopctl man $(STAGE)/share/man/man8
+	bin/backstopctl completion bash >$(STAGE)/share/bash-completion/completions/backstopctl
+	bin/backstopctl completion zsh >$(STAGE)/share/zsh/site-functions/_backstopctl
+	bin/backstopctl completion fish >$(STAGE)/share/fish/vendor_completions.d/backstopctl.fish

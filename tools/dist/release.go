@@ -1,0 +1,125 @@
+package main
+
+import (
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+)
+
+const checksumsName = "SHA256SUMS"
+
+// A release is one version of Backstop, staged for some architectures.
+type release struct {
+	version    string
+	time       time.Time
+	arches     []string
+	stage      string
+	repository string
+	helm       string
+}
+
+// An artifact is a file of a release, and the function that fills it.
+type artifact struct {
+	path  string
+	write func(io.Writer) error
+}
+
+// build replaces the release in dir. The checksums come last, so a folder
+// that has them is complete.
+func (r release) build(dir string) error {
+	if err := removeRelease(dir); err != nil {
+		return err
+	}
+	artifacts := r.artifacts(dir)
+	var group errgroup.Group
+	group.SetLimit(runtime.GOMAXPROCS(0))
+	for _, a := range artifacts {
+		group.Go(a.create)
+	}
+	if err := group.Wait(); err != nil {
+		return err
+	}
+	return artifact{filepath.Join(dir, checksumsName), func(w io.Writer) error {
+		return writeChecksums(w, artifacts)
+	}}.create()
+}
+
+// artifacts lists the release's files, sorted by name.
+func (r release) artifacts(dir string) []artifact {
+	var all []artifact
+	add := func(name string, write func(io.Writer) error) {
+		all = append(all, artifact{filepath.Join(dir, name), write})
+	}
+	add("backstop-"+r.version+".tgz", r.writeChart)
+	add("backstop_"+r.version+"_manifest.yaml", r.writeManifest)
+	add("backstop_"+r.version+"_image.tar", r.writeImage)
+	for _, arch := range r.arches {
+		add("backstop_"+r.version+"_linux_"+arch+".tar.gz", func(w io.Writer) error { return r.writeTarball(w, arch) })
+		if rpmArch, packaged := rpmArches[arch]; packaged {
+			add("backstop_"+r.version+"_"+arch+".deb", func(w io.Writer) error { return r.writePackage(w, debFormat, arch) })
+			add("backstop-"+r.version+"."+rpmArch+".rpm", func(w io.Writer) error { return r.writePackage(w, rpmFormat, arch) })
+		}
+	}
+	slices.SortFunc(all, func(a, b artifact) int { return strings.Compare(a.path, b.path) })
+	return all
+}
+
+// programs returns the two staged binaries of arch, named as if in dir.
+func (r release) programs(arch, dir string) ([]file, error) {
+	return readFiles(filepath.Join(r.stage, arch), dir, "backstop", "backstopctl")
+}
+
+// create writes the artifact, and leaves no partial file behind.
+func (a artifact) create() error {
+	if err := os.MkdirAll(filepath.Dir(a.path), 0o755); err != nil {
+		return err
+	}
+	f, err := os.Create(a.path)
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(a.write(f), f.Close()); err != nil {
+		return errors.Join(fmt.Errorf("write %s: %w", a.path, err), os.Remove(a.path))
+	}
+	fmt.Println(a.path)
+	return nil
+}
+
+// removeRelease deletes an earlier release from dir. The caller chose the
+// folder, so anything that is not named like an artifact stays.
+func removeRelease(dir string) error {
+	for _, pattern := range []string{checksumsName, "backstop[-_][0-9]*.*.*"} {
+		paths, err := filepath.Glob(filepath.Join(dir, pattern))
+		if err != nil {
+			return err
+		}
+		for _, path := range paths {
+			if err := os.Remove(path); err != nil {
+				return fmt.Errorf("remove the earlier release: %w", err)
+			}
+		}
+	}
+	return nil
+}
+
+func writeChecksums(w io.Writer, artifacts []artifact) error {
+	for _, a := range artifacts {
+		data, err := os.ReadFile(a.path)
+		if err != nil {
+			return err
+		}
+		if _, err := fmt.Fprintf(w, "%x  %s\n", sha256.Sum256(data), filepath.Base(a.path)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
