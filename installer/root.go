@@ -1,0 +1,32 @@
+package main
+
+import (
+	"github.com/spf13/cobra"
+
+	"github.com/cni-backstop/backstop/pkg/install"
+)
+
+func newRootCommand() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "backstopctl",
+		Short: "Install Backstop, see what it is doing, and find out why a node is broken",
+		Long: `Backstop is a CNI meta-plugin. It starts pods while the node's network provider
+is missing, and sees to it that their teardown finishes.
+
+Run backstopctl as root on the node. It exits with 0 when all is well, 1 for a
+problem and 2 for wrong usage.`,
+		Example: `  backstopctl doctor     # why is this node's pod network broken?
+  backstopctl install
+  backstopctl status`,
+		Version:       install.Version(),
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	root.AddCommand(
+		newInstallCommand(),
+		newConfigCommand(),
+		newVersionCommand(),
+		newManCommand(),
+	)
+	return root
+}

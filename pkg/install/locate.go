@@ -1,0 +1,100 @@
+// Package install puts Backstop on a node or into a node image, keeps it
+// there, and takes it off again.
+//
+// Every file arrives by a rename, the binary before the conf that names it, and
+// leaves in the opposite order. A node is therefore sound wherever the process
+// is killed, and running it again finishes the job.
+package install
+
+import (
+	"errors"
+
+	"github.com/cni-backstop/backstop/pkg/internal/buildinfo"
+	"github.com/cni-backstop/backstop/pkg/internal/conflist"
+	"github.com/cni-backstop/backstop/pkg/internal/layout"
+	"github.com/cni-backstop/backstop/pkg/internal/runtimeconf"
+	"github.com/cni-backstop/backstop/pkg/internal/safefile"
+	"github.com/cni-backstop/backstop/pkg/netconf"
+)
+
+// The values of Hints.Runtime.
+const (
+	Containerd = runtimeconf.Containerd
+	CRIO       = runtimeconf.CRIO
+)
+
+// ErrNotInstalled says that the node has no conf of Backstop's.
+var ErrNotInstalled = errors.New("there is no Backstop conf on this node")
+
+// Hints overrides what would be detected. A standard node needs none. Paths are
+// absolute, and as the node sees them.
+type Hints struct {
+	// Root is a folder that stands for the node's "/", as in an image build.
+	// With it nothing is run and no socket is opened.
+	Root string
+	// Distro is one of Distros.
+	Distro string
+	// Runtime is Containerd or CRIO, and RuntimeConfig is its main configuration file.
+	Runtime       string
+	RuntimeConfig string
+	// BinDir is the folder of CNI plugins.
+	BinDir string
+	// ConfDir is where providers write their confs.
+	ConfDir string
+	// RuntimeConfDir selects the private layout: it holds only Backstop's conf.
+	RuntimeConfDir string
+}
+
+// Layout says where Backstop is on a node, or where Install would put it. Only
+// Locate makes one, and changing its fields has no effect.
+type Layout struct {
+	// Installed reports whether Conflist exists.
+	Installed bool
+	// Conflist and Plugin are the paths of Backstop's conf and binary.
+	Conflist, Plugin string
+	// RuntimeConfDir holds Conflist. In the shared layout it is ConfDir.
+	RuntimeConfDir, ConfDir string
+	StateDir                string
+	// BinDirs is the runtime's search path for plugins.
+	BinDirs []string
+
+	hints Hints
+	found *layout.Layout
+}
+
+// Locate reads the runtime's configuration and Backstop's conf. It changes nothing.
+func Locate(hints Hints) (*Layout, error) {
+	found, err := layout.Find(layout.Hints(hints))
+	if err != nil {
+		return nil, err
+	}
+	return &Layout{
+		Installed:      found.Installed,
+		Conflist:       found.Conflist,
+		Plugin:         found.Plugin,
+		RuntimeConfDir: found.RuntimeConfDir(),
+		ConfDir:        found.Config.ConfDir,
+		StateDir:       found.Config.StateDir,
+		BinDirs:        found.BinDirs,
+		hints:          hints,
+		found:          found,
+	}, nil
+}
+
+// Conf returns the installed conflist, or else the one that Install would write.
+func (l *Layout) Conf() ([]byte, error) {
+	if l.found.Installed {
+		return safefile.Read(l.found.Root.Path(l.found.Conflist))
+	}
+	return netconf.New(confDirSetting(l.found.Config.ConfDir))
+}
+
+func confDirSetting(dir string) netconf.Setting {
+	return netconf.Setting{Key: "confDir", Value: conflist.Quote(dir)}
+}
+
+// Distros lists the distributions whose paths are known.
+func Distros() []string { return runtimeconf.Distros() }
+
+// Version is the release of Backstop that this program was built from.
+func Version() string { return buildinfo.Version }

@@ -1,0 +1,93 @@
+package install
+
+import (
+	"debug/buildinfo"
+	"debug/elf"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/cni-backstop/backstop/pkg/internal/config"
+	"github.com/cni-backstop/backstop/pkg/internal/safefile"
+)
+
+const (
+	pluginPackage = "github.com/cni-backstop/backstop/plugin"
+	loopbackName  = "loopback"
+)
+
+// program is an open binary. It stays readable after its file is removed.
+type program struct {
+	*io.SectionReader
+	file *os.File
+}
+
+func openProgram(path string) (*program, error) {
+	info, err := os.Stat(path)
+	if err != nil {
+		return nil, err
+	}
+	if !info.Mode().IsRegular() {
+		return nil, fmt.Errorf("%s is %w", path, safefile.ErrNotRegular)
+	}
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	if info, err = f.Stat(); err != nil {
+		f.Close()
+		return nil, err
+	}
+	return &program{io.NewSectionReader(f, 0, info.Size()), f}, nil
+}
+
+func (p *program) close() { p.file.Close() }
+
+// openPlugin opens Backstop's binary, for any architecture, and no other program.
+func openPlugin(path string) (*program, error) {
+	p, err := openProgram(path)
+	if err != nil {
+		return nil, err
+	}
+	info, err := buildinfo.Read(p)
+	if err != nil || info.Path != pluginPackage {
+		p.close()
+		return nil, fmt.Errorf("%s is not the backstop plugin, or is cut short", path)
+	}
+	return p, nil
+}
+
+func isPlugin(path string) bool {
+	p, err := openPlugin(path)
+	if err == nil {
+		p.close()
+	}
+	return err == nil
+}
+
+func (p *program) machine() elf.Machine {
+	f, err := elf.NewFile(p)
+	if err != nil {
+		return elf.EM_NONE
+	}
+	return f.Machine
+}
+
+// defaultPlugin finds the plugin beside this program, or where packages put it.
+func defaultPlugin() (string, error) {
+	self, err := os.Executable()
+	if err != nil {
+		return "", fmt.Errorf("find the plugin: %w: name it with --plugin", err)
+	}
+	var tried []string
+	for _, dir := range []string{".", "../libexec/backstop", "../lib/backstop"} {
+		path := filepath.Join(filepath.Dir(self), dir, config.PluginType)
+		if _, err := os.Stat(path); err == nil {
+			return path, nil
+		}
+		tried = append(tried, path)
+	}
+	return "", fmt.Errorf("the plugin is at none of %s: name it with --plugin", strings.Join(tried, ", "))
+}

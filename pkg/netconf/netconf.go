@@ -1,0 +1,150 @@
+// Package netconf writes and checks the conflists that put Backstop in a
+// runtime's path. It works on bytes and changes no file.
+package netconf
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/cni-backstop/backstop/pkg/internal/config"
+	"github.com/cni-backstop/backstop/pkg/internal/conflist"
+	"github.com/cni-backstop/backstop/pkg/internal/safefile"
+)
+
+// MaxSize is the size in bytes of the largest conf that Backstop reads.
+const MaxSize = safefile.MaxSize
+
+// base declares every capability, because a runtime passes on only what is
+// declared and the provider is not known yet. Runtimes that predate
+// "cniVersions" cannot read a result newer than they know, hence the 0.3.1.
+const base = `{
+  "cniVersion": "0.3.1",
+  "cniVersions": ["0.3.1", "0.4.0", "1.0.0", "1.1.0"],
+  "name": "backstop",
+  "plugins": [{
+    "type": "backstop",
+    "capabilities": {
+      "aliases": true,
+      "bandwidth": true,
+      "cgroupPath": true,
+      "deviceID": true,
+      "dns": true,
+      "infinibandGUID": true,
+      "io.kubernetes.cri.pod-annotations": true,
+      "ipRanges": true,
+      "ips": true,
+      "mac": true,
+      "portMappings": true
+    }
+  }]
+}`
+
+// Setting gives a value to one key of Backstop's entry.
+type Setting struct {
+	// Key is a path such as "fallback.when".
+	Key string
+	// Value is nil to remove the key, so that its default applies.
+	Value json.RawMessage
+}
+
+// New returns Backstop's conflist with the settings applied.
+func New(settings ...Setting) ([]byte, error) {
+	doc, err := edit([]byte(base), settings)
+	if err != nil {
+		return nil, err
+	}
+	return doc, checkSettings(doc)
+}
+
+// Update applies settings to Backstop's entry in conf, and keeps every other
+// key and entry. If nothing differs it returns conf as it was written, less any
+// byte-order mark, which runtimes reject.
+func Update(conf []byte, settings ...Setting) ([]byte, error) {
+	conf = trimBOM(conf)
+	before, err := edit(conf, nil)
+	if err != nil {
+		return nil, err
+	}
+	after, err := edit(conf, settings)
+	if err != nil {
+		return nil, err
+	}
+	if bytes.Equal(before, after) {
+		after = conf
+	}
+	return after, checkSettings(after)
+}
+
+func trimBOM(data []byte) []byte { return bytes.TrimPrefix(data, []byte("\ufeff")) }
+
+func checkSettings(conf []byte) error {
+	_, err := parseSettings(conf)
+	return err
+}
+
+func parseSettings(conf []byte) (*config.Config, error) {
+	list, err := conflist.Parse(conf, conflist.Defaults{})
+	if err != nil {
+		return nil, err
+	}
+	c, err := config.FromList(list)
+	if c == nil {
+		return nil, err
+	}
+	return c, errors.Join(err, checkMisplaced(conf))
+}
+
+// checkMisplaced finds Backstop's keys beside "plugins", where no runtime passes them on.
+func checkMisplaced(conf []byte) error {
+	top := parseObject(trimBOM(conf))
+	if top.get("plugins") == nil {
+		return nil
+	}
+	for _, m := range top {
+		if config.Misplaced(m.key) {
+			return fmt.Errorf(`%.64q stands beside "plugins", where it has no effect: move it into Backstop's entry`, m.key)
+		}
+	}
+	return nil
+}
+
+// edit returns conf, indented, with the settings applied.
+func edit(conf []byte, settings []Setting) ([]byte, error) {
+	list, err := conflist.Parse(conf, conflist.Defaults{})
+	if err != nil {
+		return nil, err
+	}
+	at := slices.Index(list.Types(), config.PluginType)
+	if at < 0 {
+		return nil, errors.New(`no plugin has "type": "backstop"`)
+	}
+	top := parseObject(conf)
+	if top.get("plugins") == nil {
+		return indent(top.apply(settings).json())
+	}
+	var plugins []json.RawMessage
+	if err := json.Unmarshal(top.get("plugins"), &plugins); err != nil {
+		return nil, err
+	}
+	plugins[at] = parseObject(plugins[at]).apply(settings).json()
+	return indent(top.set([]string{"plugins"}, joinJSON("[", plugins, "]")).json())
+}
+
+func (o object) apply(settings []Setting) object {
+	for _, s := range settings {
+		o = o.set(strings.Split(s.Key, "."), s.Value)
+	}
+	return o
+}
+
+func indent(data []byte) ([]byte, error) {
+	var out bytes.Buffer
+	if err := json.Indent(&out, data, "", "  "); err != nil {
+		return nil, fmt.Errorf("a setting's value is not JSON: %w", err)
+	}
+	return append(out.Bytes(), '\n'), nil
+}
