@@ -90,3 +90,24 @@ func placeholderAt(data []byte) string {
 	}
 	return ""
 }
+
+// Redact returns a plugin's message without what it quotes from the chain's
+// conf, which can carry tokens. A nil List redacts only JSON.
+func (l *List) Redact(message string) string {
+	const shortestSecret, longest, mark = 8, 8192, "[redacted]"
+	message = message[:min(len(message), longest)]
+	if i := strings.Index(message, "{"); i >= 0 {
+		message = message[:i] + mark
+	}
+	if l == nil {
+		return message
+	}
+	for _, plugin := range l.Plugins {
+		eachString("", plugin.Keys.JSON(), func(key, s string) {
+			if len(s) >= shortestSecret && key != "type" && key != "name" {
+				message = strings.ReplaceAll(message, s, mark)
+			}
+		})
+	}
+	return message
+}

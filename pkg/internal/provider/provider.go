@@ -11,6 +11,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/cni-backstop/backstop/pkg/internal/chain"
 	"github.com/cni-backstop/backstop/pkg/internal/cnierr"
 	"github.com/cni-backstop/backstop/pkg/internal/config"
 	"github.com/cni-backstop/backstop/pkg/internal/conflist"
@@ -83,7 +84,7 @@ func DiscoverPatiently(c *config.Config, dirs []string, deadline time.Time) *Pro
 // String names the provider in a message.
 func (p *Provider) String() string {
 	if p.File == "" {
-		return fmt.Sprintf("provider %q (the inline delegate)", p.List.Name)
+		return fmt.Sprintf("provider %q", p.List.Name)
 	}
 	return fmt.Sprintf("provider %q (%s)", p.List.Name, p.File)
 }
@@ -165,4 +166,18 @@ func isKubeconfig(data []byte) bool {
 // IsLoopbackOnly reports whether list attaches nothing but lo.
 func IsLoopbackOnly(list *conflist.List) bool {
 	return !slices.ContainsFunc(list.Plugins, func(p conflist.Plugin) bool { return p.Type != "loopback" })
+}
+
+// Chain returns a Complete provider's plugins, ready to run.
+func (p *Provider) Chain() chain.Chain {
+	c := chain.Chain{List: p.List}
+	for _, binary := range p.Binaries {
+		c.Paths = append(c.Paths, binary.Path)
+	}
+	return c
+}
+
+// Recorded judges the binaries of a chain that is already known.
+func Recorded(list *conflist.List, dirs []string) *Provider {
+	return (&Provider{List: list}).findBinaries(dirs)
 }
