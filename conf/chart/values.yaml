@@ -1,0 +1,89 @@
+image:
+  # No image is published: build one with `make image` and put it where your nodes find it.
+  repository: localhost/backstop
+  # Defaults to the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# The keys of Backstop's conf. An empty value means the plugin's default.
+fallback:
+  # The bridge is node-local and enforces no NetworkPolicy, so no pod gets it
+  # unless you say so. To let chosen pods start before the provider does:
+  #   when: bootstrap
+  #   pods: ["kube-system/my-provider-operator-*"]
+  when: never
+  pods: []
+  excludePods: []
+  hold: ""
+provider: ""
+readyFile: ""
+timeouts:
+  add: ""
+  del: ""
+teardown:
+  patience: ""
+
+# Where the node keeps its CNI files. Empty values are read from the runtime's configuration.
+node:
+  distro: ""
+  binDir: ""
+  confDir: ""
+  # For the private layout: the folder that the runtime has been set to read.
+  runtimeConfDir: ""
+
+# More flags for `backstopctl install`, such as --fallback-mtu=1400.
+extraInstallArgs: []
+
+# `helm uninstall` leaves the plugin on the nodes. Upgrade with this set first, to take it off.
+uninstall: false
+
+agent:
+  # Evict pods from the bridge once the provider is complete. Off, the agent may not read or evict pods.
+  handover: true
+  # Taint a node NoSchedule while its provider is not complete. On, the agent may patch Nodes.
+  taint: false
+  # Metrics and health. The pod uses the host's network, so 0.0.0.0 opens the port on the node.
+  listen:
+    host: 127.0.0.1
+    port: 9745
+  # Where the provider replaces kube-proxy, the API Service does not work until
+  # the provider does. Name the API server itself there.
+  apiServer:
+    host: ""
+    port: 6443
+
+# From Kubernetes 1.32, add an admission policy that lets each agent change only its own Node.
+confineToOwnNode: true
+
+# Replayed DELs run the provider's binaries with these capabilities. If yours needs more, use `privileged: true`.
+securityContext:
+  runAsUser: 0
+  readOnlyRootFilesystem: true
+  capabilities:
+    drop: [ALL]
+    add:
+      - SYS_ADMIN # with the next two, to enter the host's mount namespace
+      - SYS_CHROOT
+      - SYS_PTRACE
+      - NET_ADMIN # links, routes and rules
+      - NET_RAW # iptables-legacy
+      - DAC_OVERRIDE # CNI folders that root does not own
+  appArmorProfile: {type: Unconfined}
+  seLinuxOptions: {type: spc_t}
+  seccompProfile: {type: RuntimeDefault}
+
+# A memory limit would also bind the provider's binaries.
+resources:
+  requests: {cpu: 5m, memory: 40Mi}
+priorityClassName: system-node-critical
+nodeSelector:
+  kubernetes.io/os: linux
+tolerations:
+  - operator: Exists
+affinity: {}
+podAnnotations: {}
+podLabels: {}
+updateStrategy:
+  type: RollingUpdate
+  rollingUpdate: {maxUnavailable: 10%}
