@@ -50,7 +50,7 @@ no flag names are kept. An empty value, as in --fallback-pods=, resets one.`,
 		if err != nil {
 			return err
 		}
-		result, err := install.Install(cmd.Context(), layout, opts)
+		result, err := install.Install(layout, opts)
 		if err != nil {
 			return err
 		}

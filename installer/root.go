@@ -24,6 +24,7 @@ problem and 2 for wrong usage.`,
 	}
 	root.AddCommand(
 		newInstallCommand(),
+		newUninstallCommand(),
 		newConfigCommand(),
 		newVersionCommand(),
 		newManCommand(),

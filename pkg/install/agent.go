@@ -18,6 +18,13 @@ const (
 	// A drop-in, not the usual link in a .wants folder: minikube copies only
 	// plain files, and does so after the machine has booted.
 	wantsText = "[Unit]\nWants=backstop-agent.service\n"
+
+	// With --cni=false minikube leaves its image's sample confs in force, and
+	// Backstop would take one for the provider. With any other it renames them so.
+	minikubeText = `
+[Service]
+ExecStartPre=-/usr/bin/find /etc/cni/net.d -maxdepth 1 -type f ( -name *bridge* -o -name *podman* ) ! -name *.mk_disabled -exec mv {} {}.mk_disabled \;
+`
 )
 
 // openCtl finds a backstopctl for the plugin's machine: beside it, or this program.
@@ -43,7 +50,11 @@ func (in *installer) planAgent(p *plan) {
 	before := len(p.steps)
 	p.put(ctlPath, in.ctl.SectionReader, programMode, nil)
 	p.put(unitPath, text([]byte(systemd.AgentUnit)), textMode, nil)
-	p.put(wantsPath, text([]byte(wantsText)), textMode, nil)
+	dropIn := wantsText
+	if in.Runtime.Distro == "minikube" {
+		dropIn += minikubeText
+	}
+	p.put(wantsPath, text([]byte(dropIn)), textMode, nil)
 	if in.Root == "" && len(p.steps) > before {
 		p.note("The agent starts with the kubelet. To start it now: systemctl daemon-reload && systemctl restart backstop-agent")
 	}

@@ -3,7 +3,6 @@ package install
 import (
 	"bytes"
 	"cmp"
-	"context"
 	"fmt"
 	"path/filepath"
 	"slices"
@@ -37,7 +36,7 @@ type Options struct {
 // Install puts the plugin, a loopback plugin where there is none, and the conf
 // on the node. It writes only what differs, and refuses a layout that would
 // harm the node.
-func Install(ctx context.Context, l *Layout, opts Options) (*Result, error) {
+func Install(l *Layout, opts Options) (*Result, error) {
 	if opts.Upgrade && !l.found.Installed && !l.found.Root.Exists(l.found.Plugin) {
 		return (&plan{notes: []string{"Backstop is not installed, so there is nothing to upgrade."}}).result(), nil
 	}
@@ -46,7 +45,7 @@ func Install(ctx context.Context, l *Layout, opts Options) (*Result, error) {
 	if err := in.open(); err != nil {
 		return nil, err
 	}
-	return execute(l.found, opts.DryRun, func() (*plan, error) { return in.plan(ctx) })
+	return execute(l.found, opts.DryRun, in.plan)
 }
 
 type installer struct {
@@ -80,12 +79,12 @@ func (in *installer) close() {
 	}
 }
 
-func (in *installer) plan(ctx context.Context) (*plan, error) {
+func (in *installer) plan() (*plan, error) {
 	if in.RuntimeErr != nil {
 		return nil, fmt.Errorf("%w: mend it, or name another file with --runtime-config", in.RuntimeErr)
 	}
 	p := &plan{root: in.Root}
-	in.planBinaries(ctx, p)
+	in.planBinaries(p)
 	if in.ctl != nil {
 		in.planAgent(p)
 	}
@@ -108,11 +107,11 @@ func (in *installer) plan(ctx context.Context) (*plan, error) {
 	return p, nil
 }
 
-func (in *installer) planBinaries(ctx context.Context, p *plan) {
+func (in *installer) planBinaries(p *plan) {
 	var prove func(string) error
 	if in.Root == "" {
 		prove = func(path string) error {
-			if _, err := probe.Versions(ctx, path); err != nil {
+			if _, err := probe.Versions(path); err != nil {
 				return fmt.Errorf("the plugin does not run on this machine (for an image, use --root): %w", err)
 			}
 			return nil
@@ -156,6 +155,9 @@ func (in *installer) planConf(p *plan) error {
 		return err
 	}
 	p.put(in.Conflist, text(conf), textMode, nil)
+	if in.IsPrivate() {
+		p.remove(filepath.Join(in.RuntimeConfDir(), providerCopy))
+	}
 	// The shared file goes only once the runtime is set to read the private one.
 	if shared := in.sharedConf(); in.IsPrivate() && in.runtimeReadsConf() && in.Runtime.Config != "" {
 		p.remove(shared)

@@ -201,6 +201,15 @@ func (l *Layout) FindType(dir string, types ...string) string {
 	return ""
 }
 
+// NamesBackstop reports whether the file is a conf that calls Backstop, at any depth.
+func (l *Layout) NamesBackstop(path string) bool {
+	if !conflist.HasConfExtension(path) {
+		return false
+	}
+	list, err := l.Load(path)
+	return err == nil && slices.Contains(list.Strings("type"), config.PluginType)
+}
+
 // MultusConf returns Multus's conf among the providers', or "".
 func (l *Layout) MultusConf() string { return l.FindType(l.Config.ConfDir, "multus", "multus-shim") }
 

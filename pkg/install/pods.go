@@ -1,0 +1,146 @@
+package install
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/cni-backstop/backstop/pkg/internal/config"
+	"github.com/cni-backstop/backstop/pkg/internal/hostns"
+	"github.com/cni-backstop/backstop/pkg/internal/layout"
+	"github.com/cni-backstop/backstop/pkg/internal/podns"
+	"github.com/cni-backstop/backstop/pkg/internal/rtcache"
+	"github.com/cni-backstop/backstop/pkg/internal/store"
+)
+
+// pods is what Backstop still answers for.
+type pods struct {
+	*layout.Layout
+	stateDir string
+	store    *store.Store
+	// cached has the entries of the runtime's cache that name Backstop.
+	cached []*rtcache.Entry
+
+	onBridge, onProvider []*store.Record
+	// gone has the attachments whose interface no longer exists.
+	gone  []store.Key
+	debts int
+}
+
+// readPods returns a usable value even with an error.
+func readPods(l *layout.Layout) (*pods, error) {
+	p := &pods{Layout: l, stateDir: l.Config.StateDir}
+	for _, entry := range rtcache.Read(l.Root.Path(rtcache.Dir)).Entries {
+		if c, _ := config.FromList(entry.List); c != nil {
+			if p.cached = append(p.cached, entry); !l.Installed {
+				p.stateDir = c.StateDir // With the conf gone, only the cache knows it.
+			}
+		}
+	}
+	p.store = store.Open(l.Root.Path(p.stateDir))
+	p.debts = p.store.CountDebts()
+	listing, err := p.store.Records()
+	if err == nil && len(listing.Records) > 0 {
+		err = hostns.Verify(p.runtimeIdentity())
+	}
+	if err != nil {
+		return p, fmt.Errorf("cannot tell which pods are live: %w", err)
+	}
+	for _, file := range listing.Unusable {
+		if errors.Is(file.Err, store.ErrNewer) {
+			return p, fmt.Errorf("%s: %w: use that release's backstopctl", file.Path, file.Err)
+		}
+	}
+	for _, r := range listing.Records {
+		p.sort(r)
+	}
+	return p, nil
+}
+
+func (p *pods) runtimeIdentity() hostns.Identity {
+	if memory := p.store.Memory(); memory.Boot == p.store.Clock.Boot {
+		return memory.Runtime
+	}
+	return hostns.Identity{}
+}
+
+func (p *pods) sort(r *store.Record) {
+	switch {
+	case p.Installed && r.Via == store.ViaProvider && (!p.store.IsLive(r) || r.Debt != nil):
+		p.debts++
+	case !p.store.IsLive(r) || !podns.HasLink(r.NetNS, r.IfName):
+		p.gone = append(p.gone, r.Key)
+	case r.Via == store.ViaFallback:
+		p.onBridge = append(p.onBridge, r)
+	default:
+		p.onProvider = append(p.onProvider, r)
+	}
+}
+
+func (p *pods) objections() (objections []string) {
+	if len(p.onBridge) > 0 {
+		names := make([]string, len(p.onBridge))
+		for i, r := range p.onBridge {
+			names[i] = podName(r)
+		}
+		objections = append(objections, "On the fallback bridge: "+listPods(names)+". Delete them, or run 'backstopctl handover'.")
+	}
+	if p.debts > 0 {
+		objections = append(objections, "Still owed: "+count(p.debts, "debt")+". Run 'backstopctl reconcile', or see 'backstopctl debts'.")
+	}
+	return objections
+}
+
+func podName(r *store.Record) string { return cmp.Or(r.Pod(), r.ContainerID) }
+
+func listPods(names []string) string {
+	const most = 5
+	slices.Sort(names)
+	shown := strings.Join(names[:min(len(names), most)], ", ")
+	if len(names) > most {
+		shown += ", ..."
+	}
+	return count(len(names), "pod") + " (" + shown + ")"
+}
+
+// planHandBack gives the runtime the cache entries that it would have written
+// had it called the provider itself. Some providers clean up from the result in them.
+func (p *pods) planHandBack(plan *plan) {
+	if p.Runtime.Name == CRIO {
+		return // It would run DEL for both entries.
+	}
+	for _, r := range p.onProvider {
+		i := slices.IndexFunc(p.cached, func(e *rtcache.Entry) bool { return keyOf(e) == r.Key })
+		if i < 0 || r.Result == nil {
+			continue
+		}
+		entry := *p.cached[i]
+		entry.NetworkName, entry.Config, entry.Result = r.Provider, r.Conf, r.Result
+		data, _ := json.Marshal(entry) // Every part of it was parsed from JSON.
+		name := rtcache.FileName(entry.NetworkName, entry.ContainerID, entry.IfName)
+		if name == filepath.Base(name) {
+			plan.put(filepath.Join(rtcache.Dir, name), text(data), secretMode, nil)
+		}
+	}
+}
+
+func keyOf(e *rtcache.Entry) store.Key {
+	return store.Key{ContainerID: e.ContainerID, IfName: e.IfName}
+}
+
+// planCachePruning removes the entries that containerd leaves when it deletes a
+// pod under another conf, and returns how many others name Backstop.
+func (p *pods) planCachePruning(plan *plan) (remaining int) {
+	for _, entry := range p.cached {
+		if p.Runtime.Name == Containerd && slices.Contains(p.gone, keyOf(entry)) {
+			plan.remove(filepath.Join(rtcache.Dir, filepath.Base(entry.Path)))
+		} else {
+			remaining++
+		}
+	}
+	return remaining
+}

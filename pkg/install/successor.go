@@ -1,0 +1,78 @@
+package install
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"path/filepath"
+
+	"github.com/cni-backstop/backstop/pkg/internal/config"
+	"github.com/cni-backstop/backstop/pkg/internal/layout"
+	"github.com/cni-backstop/backstop/pkg/internal/provider"
+)
+
+const (
+	// providerCopy stands in a private folder until the runtime is pointed away from it.
+	providerCopy = "10-provider-copy.conflist"
+	// providerFirst holds a provider that was inline, or does not sort first.
+	providerFirst = "00-provider.conflist"
+)
+
+// successor is the provider as the runtime will see it without Backstop.
+// containerd deletes every pod with the conf that it has loaded at the time.
+type successor struct {
+	*layout.Layout
+	provider *provider.Provider
+	// sortsFirst says that the runtime would pick it in the providers' folder.
+	sortsFirst bool
+}
+
+func findSuccessor(l *layout.Layout) successor {
+	c := *l.Config
+	c.ConfDir, c.ReadyFile = l.Root.Path(c.ConfDir), ""
+	s := successor{Layout: l, provider: provider.Discover(&c, l.BinDirs)}
+	unpinned := config.Default()
+	unpinned.ConfDir = c.ConfDir
+	s.sortsFirst = s.provider.File != "" && provider.Discover(unpinned, nil).File == s.provider.File
+	return s
+}
+
+// objections names the provider's pods that only Backstop can still delete.
+func (s successor) objections(pods *pods) []string {
+	if s.Runtime.Name == CRIO {
+		return nil // It deletes through its cache, which names Backstop.
+	}
+	var stranded []string
+	for _, r := range pods.onProvider {
+		if s.provider.State != provider.Complete || r.Provider != s.provider.List.Name {
+			stranded = append(stranded, podName(r))
+		}
+	}
+	switch {
+	case len(stranded) == 0:
+		return nil
+	case s.provider.State != provider.Complete:
+		return []string{fmt.Sprintf("%s could not be deleted without it: %v. Delete them first.", listPods(stranded), s.provider.Err)}
+	}
+	return []string{listPods(stranded) + " would leak, being on an earlier provider. Run 'backstopctl handover --all' first."}
+}
+
+func (s successor) plan(p *plan, pods *pods) {
+	ownDir := s.RuntimeConfDir()
+	inUse := s.IsPrivate() && s.Root.Same(s.Runtime.ConfDir, ownDir)
+	if inUse {
+		p.note("The runtime still reads %s. To finish, %s", ownDir, s.PointRuntimeAt(s.Config.ConfDir))
+	}
+	if s.provider.List == nil || s.provider.State == provider.Loop {
+		return
+	}
+	var conf bytes.Buffer
+	_ = json.Indent(&conf, s.provider.List.JSON(), "", "  ") // It was parsed from JSON.
+	conf.WriteByte('\n')
+	if s.Config.Delegate != nil || !s.sortsFirst && len(pods.onProvider) > 0 {
+		p.put(filepath.Join(s.Config.ConfDir, providerFirst), text(conf.Bytes()), secretMode, nil)
+	}
+	if inUse || s.IsPrivate() && s.Runtime.Config == "" && len(pods.onProvider) > 0 {
+		p.put(filepath.Join(ownDir, providerCopy), text(conf.Bytes()), secretMode, nil)
+	}
+}

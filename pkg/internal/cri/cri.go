@@ -1,0 +1,157 @@
+// Package cri asks a container runtime about its sandboxes. It only reads.
+package cri
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/status"
+	api "k8s.io/cri-api/pkg/apis/runtime/v1"
+)
+
+const (
+	// containerd 2 answers nothing while a reload waits behind a hung plugin.
+	callTimeout = 10 * time.Second
+	// The kubelet's own limit.
+	maxMessage = 16 << 20
+)
+
+// Client talks to one runtime.
+type Client struct {
+	conn    *grpc.ClientConn
+	runtime api.RuntimeServiceClient
+}
+
+// Sandbox is a pod sandbox, running or not.
+type Sandbox struct {
+	ID string
+	// Pod is namespace/name.
+	Pod   string
+	Ready bool
+	IPs   []string
+	// HoldsNetwork reports that containerd has not yet torn the sandbox's
+	// network down. Other runtimes do not say.
+	HoldsNetwork bool
+}
+
+// Container is one attempt to run a container of a pod.
+type Container struct {
+	Name              string
+	Attempt           uint32
+	Running           bool
+	Started, Finished time.Time
+	ExitCode          int32
+	Reason, LogPath   string
+}
+
+// Connect prepares a client. The first call opens the socket.
+func Connect(socket string) (*Client, error) {
+	conn, err := grpc.NewClient("unix://"+socket,
+		grpc.WithTransportCredentials(insecure.NewCredentials()),
+		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxMessage)),
+		grpc.WithUnaryInterceptor(withDeadline))
+	if err != nil {
+		return nil, fmt.Errorf("connect to %s: %w", socket, err)
+	}
+	return &Client{conn, api.NewRuntimeServiceClient(conn)}, nil
+}
+
+func withDeadline(ctx context.Context, method string, request, reply any, conn *grpc.ClientConn, call grpc.UnaryInvoker, opts ...grpc.CallOption) error {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	return call(ctx, method, request, reply, conn, opts...)
+}
+
+// Close ends the connection.
+func (c *Client) Close() { _ = c.conn.Close() }
+
+// NetworkComplaint returns why the runtime's network is not ready, or "".
+func (c *Client) NetworkComplaint(ctx context.Context) (string, error) {
+	reply, err := c.runtime.Status(ctx, &api.StatusRequest{})
+	if err != nil {
+		return "", fmt.Errorf("ask for the runtime's status: %w", err)
+	}
+	for _, condition := range reply.GetStatus().GetConditions() {
+		if condition.GetType() == api.NetworkReady && !condition.GetStatus() {
+			return condition.GetReason() + ": " + condition.GetMessage(), nil
+		}
+	}
+	return "", nil
+}
+
+// Sandboxes returns every sandbox that the runtime knows.
+func (c *Client) Sandboxes(ctx context.Context) ([]Sandbox, error) {
+	reply, err := c.runtime.ListPodSandbox(ctx, &api.ListPodSandboxRequest{})
+	if err != nil {
+		return nil, fmt.Errorf("list sandboxes: %w", err)
+	}
+	var sandboxes []Sandbox
+	for _, item := range reply.GetItems() {
+		s := Sandbox{
+			ID:    item.GetId(),
+			Pod:   item.GetMetadata().GetNamespace() + "/" + item.GetMetadata().GetName(),
+			Ready: item.GetState() == api.PodSandboxState_SANDBOX_READY,
+		}
+		if err := c.readNetwork(ctx, &s); status.Code(err) == codes.NotFound {
+			continue
+		} else if err != nil {
+			return nil, fmt.Errorf("ask for the status of sandbox %s: %w", s.ID, err)
+		}
+		sandboxes = append(sandboxes, s)
+	}
+	return sandboxes, nil
+}
+
+func (c *Client) readNetwork(ctx context.Context, s *Sandbox) error {
+	reply, err := c.runtime.PodSandboxStatus(ctx, &api.PodSandboxStatusRequest{PodSandboxId: s.ID, Verbose: !s.Ready})
+	if err != nil {
+		return err
+	}
+	if reply.GetStatus().GetLinux().GetNamespaces().GetOptions().GetNetwork() == api.NamespaceMode_NODE {
+		return nil
+	}
+	network := reply.GetStatus().GetNetwork()
+	if network.GetIp() != "" {
+		s.IPs = append(s.IPs, network.GetIp())
+	}
+	for _, ip := range network.GetAdditionalIps() {
+		s.IPs = append(s.IPs, ip.GetIp())
+	}
+	var info struct {
+		Closed *bool `json:"netNamespaceClosed"`
+	}
+	if json.Unmarshal([]byte(reply.GetInfo()["info"]), &info) == nil && info.Closed != nil {
+		s.HoldsNetwork = !*info.Closed
+	}
+	return nil
+}
+
+// Containers returns the attempts that the runtime still has for one sandbox.
+func (c *Client) Containers(ctx context.Context, sandboxID string) ([]Container, error) {
+	reply, err := c.runtime.ListContainers(ctx, &api.ListContainersRequest{Filter: &api.ContainerFilter{PodSandboxId: sandboxID}})
+	if err != nil {
+		return nil, fmt.Errorf("list containers: %w", err)
+	}
+	var containers []Container
+	for _, item := range reply.GetContainers() {
+		reply, err := c.runtime.ContainerStatus(ctx, &api.ContainerStatusRequest{ContainerId: item.GetId()})
+		if status.Code(err) == codes.NotFound {
+			continue
+		} else if err != nil {
+			return nil, fmt.Errorf("ask for the status of container %s: %w", item.GetId(), err)
+		}
+		s := reply.GetStatus()
+		containers = append(containers, Container{
+			Name: s.GetMetadata().GetName(), Attempt: s.GetMetadata().GetAttempt(),
+			Running: s.GetState() == api.ContainerState_CONTAINER_RUNNING,
+			Started: time.Unix(0, s.GetStartedAt()), Finished: time.Unix(0, s.GetFinishedAt()),
+			ExitCode: s.GetExitCode(), Reason: s.GetReason(), LogPath: s.GetLogPath(),
+		})
+	}
+	return containers, nil
+}
