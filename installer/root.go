@@ -26,8 +26,27 @@ problem and 2 for wrong usage.`,
 		newInstallCommand(),
 		newUninstallCommand(),
 		newConfigCommand(),
+		newDoctorCommand(),
 		newVersionCommand(),
 		newManCommand(),
 	)
 	return root
+}
+
+// rejectUnknownWords makes a wrong word after "help" or "completion" a usage
+// error. Left alone, cobra prints some help and exits with 0.
+func rejectUnknownWords(root *cobra.Command) {
+	root.InitDefaultHelpCmd()
+	root.InitDefaultCompletionCmd()
+	for _, cmd := range root.Commands() {
+		switch cmd.Name() {
+		case "help":
+			cmd.Args = func(_ *cobra.Command, words []string) error {
+				_, _, err := root.Find(words)
+				return err
+			}
+		case "completion":
+			cmd.RunE = func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
+		}
+	}
 }

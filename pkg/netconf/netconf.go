@@ -127,8 +127,8 @@ func edit(conf []byte, settings []Setting) ([]byte, error) {
 		return indent(top.apply(settings).json())
 	}
 	var plugins []json.RawMessage
-	if err := json.Unmarshal(top.get("plugins"), &plugins); err != nil {
-		return nil, err
+	if json.Unmarshal(top.get("plugins"), &plugins) != nil || len(plugins) != len(list.Plugins) {
+		return nil, errors.New(`"plugins" is given more than once`)
 	}
 	plugins[at] = parseObject(plugins[at]).apply(settings).json()
 	return indent(top.set([]string{"plugins"}, joinJSON("[", plugins, "]")).json())

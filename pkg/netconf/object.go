@@ -37,14 +37,14 @@ func parseObject(data []byte) object {
 	return o
 }
 
-// index finds the member that a JSON decoder would use: the last, in any case.
+// index finds the member that counts: the last of that name, else one in another case.
 func (o object) index(key string) int {
 	for i, m := range slices.Backward(o) {
-		if strings.EqualFold(m.key, key) {
+		if m.key == key {
 			return i
 		}
 	}
-	return -1
+	return slices.IndexFunc(o, func(m member) bool { return strings.EqualFold(m.key, key) })
 }
 
 func (o object) get(key string) json.RawMessage {

@@ -33,6 +33,9 @@ func configOfDaemon(socket string) string {
 	return ""
 }
 
+// IsInSight reports whether the runtime is running, and its processes are visible in /proc.
+func (r Runtime) IsInSight() bool { return listenerPID(r.Socket) != 0 }
+
 // listenerPID returns 0 when nothing listens, or the listener is in another PID namespace.
 func listenerPID(socket string) (pid int32) {
 	conn, err := net.DialTimeout("unix", socket, time.Second)

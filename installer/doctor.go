@@ -1,0 +1,87 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/cni-backstop/backstop/pkg/doctor"
+)
+
+func newDoctorCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "doctor",
+		Short: "Find out why this node's pod network is broken",
+		Long: `Doctor examines the CNI confs, binaries, leases and cache, the firewall and,
+through CRI, the runtime. It works before Backstop is installed, and changes
+nothing. Each finding has a stable code. Only errors make it exit with 1.
+
+--fix makes the repairs that are provably safe: it frees leases that the runtime
+confirms no sandbox has, removes corrupt cache files, and adds a missing loopback.`,
+		Example: "  backstopctl doctor\n  backstopctl doctor -o json\n  backstopctl doctor --fix",
+		Args:    cobra.NoArgs,
+	}
+	hints := addLocationFlags(cmd)
+	fix := cmd.Flags().Bool("fix", false, "make the repairs that are provably safe")
+	output := addOutputFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		examine := doctor.Examine
+		if *fix {
+			examine = doctor.Fix
+		}
+		report, err := examine(cmd.Context(), *hints)
+		if err == nil {
+			err = output.print(cmd, report, func(w io.Writer) { printReport(w, report) })
+		}
+		if err == nil && report.Failed() {
+			return errReported
+		}
+		return err
+	}
+	return cmd
+}
+
+func printReport(w io.Writer, report *doctor.Report) {
+	state := "not installed"
+	if report.Installed {
+		state = "installed"
+	}
+	fmt.Fprintln(w, plain(fmt.Sprintf("Runtime: %s. Confs: %s. Plugins: %s. Backstop: %s.",
+		cmp.Or(report.Runtime, "none found"), report.ConfDir, strings.Join(report.BinDirs, ", "), state)))
+	fmt.Fprintln(w)
+	for _, repair := range report.Repairs {
+		if repair.Error != "" {
+			fmt.Fprintf(w, "%s %s: %s\n", red.paint(w, "not fixed"), repair.Code, plain(repair.Error))
+		} else {
+			fmt.Fprintf(w, "%s %s: %s\n", green.paint(w, "fixed"), repair.Code, plain(repair.Done))
+		}
+	}
+	if len(report.Repairs) > 0 {
+		fmt.Fprintln(w)
+	}
+	counts := map[doctor.Severity]int{}
+	for _, finding := range report.Findings {
+		counts[finding.Severity]++
+		printFinding(w, finding)
+	}
+	if len(report.Findings) == 0 {
+		fmt.Fprintln(w, green.paint(w, "No problems found."))
+		return
+	}
+	fmt.Fprintf(w, "Errors: %d. Warnings: %d.\n", counts[doctor.Error], counts[doctor.Warning])
+}
+
+func printFinding(w io.Writer, finding doctor.Finding) {
+	shade := yellow
+	if finding.Severity == doctor.Error {
+		shade = red
+	}
+	fmt.Fprintf(w, "%s %s: %s\n", shade.paint(w, string(finding.Severity)), finding.Code, finding.Summary)
+	for _, evidence := range finding.Evidence {
+		fmt.Fprintln(w, "  -", plain(evidence))
+	}
+	fmt.Fprintf(w, "  %s %s\n\n", cyan.paint(w, "remedy:"), plainLines(finding.Remedy))
+}

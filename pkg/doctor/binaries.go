@@ -1,0 +1,103 @@
+package doctor
+
+import (
+	"cmp"
+	"encoding/json"
+	"slices"
+	"sync"
+
+	"github.com/cni-backstop/backstop/pkg/internal/conflist"
+	"github.com/cni-backstop/backstop/pkg/internal/probe"
+	"github.com/cni-backstop/backstop/pkg/internal/provider"
+)
+
+// network is a conf that is in use, with the folders searched for its binaries.
+type network struct {
+	source string
+	list   *conflist.List
+	dirs   []string
+}
+
+func (f *facts) networks() (networks []network) {
+	for _, c := range f.loaded {
+		if c.list != nil {
+			networks = append(networks, network{c.path, c.list, f.BinDirs})
+		}
+	}
+	if p := f.provider; f.inPath && p.List != nil && p.State != provider.Loop {
+		networks = append(networks, network{cmp.Or(p.File, "the delegate in "+f.Conflist), p.List, f.SearchDirs()})
+	}
+	return networks
+}
+
+// binary is a plugin that a chain needs.
+type binary struct {
+	network
+	name string
+	// path is empty when findErr is set.
+	path            string
+	findErr, runErr error
+	versions        []string
+}
+
+// probeBinaries runs them side by side, so that several that hang cost one time-out.
+func (f *facts) probeBinaries() []*binary {
+	var binaries []*binary
+	var running sync.WaitGroup
+	add := func(c network, name string) {
+		found, err := provider.FindBinary(name, c.dirs)
+		b := &binary{network: c, name: name, path: found.Path, findErr: err}
+		if binaries = append(binaries, b); err == nil {
+			running.Go(func() { b.versions, b.runErr = probe.Versions(b.path) })
+		}
+	}
+	for _, c := range f.networks() {
+		for _, name := range neededBinaries(c.list) {
+			add(c, name)
+		}
+	}
+	if f.Runtime.NeedsLoopback() {
+		add(network{source: "containerd", list: &conflist.List{Version: "0.3.1"}, dirs: f.BinDirs}, loopback)
+	}
+	running.Wait()
+	return binaries
+}
+
+// neededBinaries lists a chain's plugins, and those that they are known to call.
+func neededBinaries(list *conflist.List) (names []string) {
+	for _, plugin := range list.Plugins {
+		for _, name := range append([]string{plugin.Type}, calledBy(plugin)...) {
+			if conflist.IsBinaryName(name) && !slices.Contains(names, name) {
+				names = append(names, name)
+			}
+		}
+	}
+	return names
+}
+
+func calledBy(plugin conflist.Plugin) []string {
+	ipam := nestedType(plugin.Keys, "ipam")
+	switch plugin.Type {
+	case "flannel":
+		return []string{cmp.Or(nestedType(plugin.Keys, "delegate"), "bridge"), cmp.Or(ipam, "host-local")}
+	case "azure-vnet":
+		return nil // Its IPAM type may name a service.
+	case "multus":
+		var names []string
+		var delegates []json.RawMessage
+		_ = json.Unmarshal(plugin.Keys.Get("delegates"), &delegates) // Without them there is nothing to look for.
+		for _, delegate := range delegates {
+			if list, err := conflist.Parse(delegate, conflist.Defaults{Name: "delegate"}); err == nil {
+				names = append(names, neededBinaries(list)...)
+			}
+		}
+		return names
+	}
+	return []string{ipam}
+}
+
+func nestedType(keys conflist.Object, key string) string {
+	var nested struct{ Type string }
+	_ = json.Unmarshal(keys.Get(key), &nested) // Absent, or the plugin's own business.
+	return nested.Type
+}

@@ -1,0 +1,150 @@
+package doctor
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/vishvananda/netlink"
+
+	"github.com/cni-backstop/backstop/pkg/internal/lease"
+)
+
+var rangeFull = check{
+	code: "range-full", severity: Warning,
+	summary: "An address range is full, or nearly",
+	remedy:  "Free the leaked leases, if there are findings about them. Otherwise widen the range, or lower the kubelet's maxPods.",
+	find: func(f *facts) (findings []Finding) {
+		const nearly = 0.9
+		for _, p := range f.pools() {
+			leases, err := p.dir.List()
+			f.couldNotRead(err)
+			for _, set := range p.sets {
+				used, size := set.usage(leases)
+				if used == 0 || float64(used) < nearly*float64(size) {
+					continue
+				}
+				findings = append(findings, foundf("%d of the %d addresses in %s are leased in %s", used, size, set[0].Subnet, p.dir)...)
+				if used >= size {
+					findings[len(findings)-1].Severity = Error
+				}
+			}
+		}
+		return findings
+	},
+}
+
+const freeLeases = "Run 'backstopctl doctor --fix'."
+
+var leaseEmpty = check{
+	code: "lease-empty", severity: Warning,
+	summary: "Lease files are empty, so no DEL will ever free them",
+	remedy:  freeLeases,
+	find:    func(f *facts) []Finding { return f.leakedLeases(true) },
+}
+
+var leaseOrphaned = check{
+	code: "lease-orphaned", severity: Warning,
+	summary: "Leases belong to no sandbox",
+	remedy:  freeLeases,
+	find:    func(f *facts) []Finding { return f.leakedLeases(false) },
+}
+
+func (f *facts) leaseDirs() []lease.Dir {
+	dirs := lease.Dirs(lease.DefaultDataDir)
+	for _, p := range f.pools() {
+		dirs = append(dirs, p.dir)
+	}
+	slices.Sort(dirs)
+	return slices.Compact(dirs)
+}
+
+// leakedLeases gives one finding for each folder.
+func (f *facts) leakedLeases(empty bool) (findings []Finding) {
+	for _, dir := range f.leaseDirs() {
+		leases, err := dir.List()
+		f.couldNotRead(err)
+		leases = filter(leases, func(l lease.Lease) bool { return (l.ContainerID == "") == empty })
+		leaked, doubt := f.withoutHolder(leases)
+		if len(leaked) == 0 {
+			continue
+		}
+		finding := Finding{repair: func() ([]string, error) { return f.free(dir, leaked) }}
+		for _, l := range leaked {
+			finding.Evidence = append(finding.Evidence, describeLease(dir, l))
+		}
+		if doubt != nil {
+			finding.repair = nil
+			finding.Remedy = fmt.Sprintf("No namespace in sight has these addresses, but --fix leaves them: %v. Remove the files if no container is using them.", doubt)
+		}
+		findings = append(findings, finding)
+	}
+	return findings
+}
+
+func (f *facts) withoutHolder(leases []lease.Lease) (leaked []lease.Lease, doubt error) {
+	if len(leases) == 0 {
+		return nil, nil
+	}
+	h := f.findHolders()
+	return filter(leases, func(l lease.Lease) bool { return !h.holds(l) }), h.doubt
+}
+
+func describeLease(dir lease.Dir, l lease.Lease) string {
+	if l.ContainerID == "" {
+		return fmt.Sprintf("%s/%s (empty)", dir, l.Addr)
+	}
+	return fmt.Sprintf("%s/%s (container %.12s)", dir, l.Addr, l.ContainerID)
+}
+
+// free asks again first, since the other checks and repairs took their time.
+func (f *facts) free(dir lease.Dir, leases []lease.Lease) (done []string, err error) {
+	const lockPatience = 10 * time.Second
+	if leases, err = f.withoutHolder(leases); err != nil {
+		return nil, err
+	}
+	err = dir.Free(leases, time.Now().Add(lockPatience))
+	for _, l := range leases {
+		if _, remains := dir.Get(l.Addr); !remains {
+			done = append(done, "freed "+describeLease(dir, l))
+		}
+	}
+	return done, err
+}
+
+var bridgeAddress = check{
+	code: "bridge-address", severity: Error,
+	summary: "A bridge holds another network's address, so the bridge plugin refuses it",
+	find: func(f *facts) (findings []Finding) {
+		for _, p := range f.pools() {
+			if held, want := foreignAddress(p); held.IsValid() {
+				findings = append(findings, Finding{
+					Evidence: []string{fmt.Sprintf("%s has %s, but %s gives it %s", p.bridge, held, p.source, want)},
+					Remedy:   "Delete the pods on it, then run 'ip link delete " + p.bridge + "'. The next ADD makes it again.",
+				})
+			}
+		}
+		return findings
+	},
+}
+
+// foreignAddress looks at IPv4 alone, where the plugin allows one address.
+func foreignAddress(p pool) (held, want netip.Prefix) {
+	ranges := filter(slices.Concat(p.sets...), func(r addrRange) bool { return r.Subnet.Addr().Is4() })
+	if p.bridge == "" || len(ranges) == 0 {
+		return held, want
+	}
+	link, err := netlink.LinkByName(p.bridge)
+	if err != nil {
+		return held, want
+	}
+	addrs, _ := netlink.AddrList(link, netlink.FAMILY_V4) // The link may have just gone.
+	for _, a := range addrs {
+		prefix, err := netip.ParsePrefix(a.IPNet.String())
+		if err == nil && !slices.ContainsFunc(ranges, func(r addrRange) bool { return r.Subnet.Masked() == prefix.Masked() }) {
+			return prefix, ranges[0].Subnet
+		}
+	}
+	return held, want
+}

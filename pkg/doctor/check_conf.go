@@ -1,0 +1,211 @@
+package doctor
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/cni-backstop/backstop/pkg/internal/config"
+	"github.com/cni-backstop/backstop/pkg/internal/conflist"
+	"github.com/cni-backstop/backstop/pkg/internal/provider"
+	"github.com/cni-backstop/backstop/pkg/internal/runtimeconf"
+	"github.com/cni-backstop/backstop/pkg/netconf"
+)
+
+const checkProviderPods = "Install a network provider, or find out why its pod on this node has not finished."
+
+var runtimeConfigBroken = check{
+	code: "runtime-config-broken", severity: Error,
+	summary: "The runtime's configuration cannot be read",
+	remedy:  "Mend the file, or the runtime will not restart. Until then the other checks may look in the wrong folders.",
+	find: func(f *facts) []Finding {
+		if f.RuntimeErr == nil {
+			return nil
+		}
+		return found(f.RuntimeErr.Error())
+	},
+}
+
+var confMissing = check{
+	code: "conf-missing", severity: Error,
+	summary: "The runtime has no network conf, so pods can neither start nor be deleted",
+	remedy:  checkProviderPods + " 'backstopctl install' lets pods start and stop meanwhile.",
+	find: func(f *facts) []Finding {
+		rt := f.Runtime
+		switch {
+		case slices.ContainsFunc(f.loaded, func(c *conf) bool { return c.list == nil || !provider.IsLoopbackOnly(c.list) }):
+			return nil
+		case len(f.loaded) > 0:
+			return foundf("the runtime loads %s, which sets up only the loopback interface", f.loaded[0].path)
+		case rt.DefaultNetwork != "":
+			return foundf("%s holds no network named %q, CRI-O's cni_default_network", f.runtimeDir, rt.DefaultNetwork)
+		case rt.ConfTemplate != "":
+			return withRemedy(foundf("containerd has not rendered %s into %s", rt.ConfTemplate, f.runtimeDir),
+				"containerd renders its conf_template once the kubelet gives it a pod CIDR. Check the Node's spec.podCIDR.")
+		}
+		return foundf("%s holds no .conflist, .conf or .json file", f.runtimeDir)
+	},
+}
+
+var providerMissing = check{
+	code: "provider-missing", severity: Warning,
+	summary: "Backstop has no provider to call",
+	remedy:  checkProviderPods,
+	find: func(f *facts) []Finding {
+		if !f.inPath || f.provider.State != provider.Missing {
+			return nil
+		}
+		if f.Config.Fallback.When == config.WhenNever {
+			return []Finding{{Severity: Error, Evidence: []string{f.provider.Err.Error(), `"fallback.when" is "never", so no pod can start`}}}
+		}
+		return found(f.provider.Err.Error())
+	},
+}
+
+var confElsewhere = check{
+	code: "conf-elsewhere", severity: Error,
+	summary: "A provider's conf is in a folder that is not read",
+	find: func(f *facts) []Finding {
+		dir, hasProvider := f.runtimeDir, slices.ContainsFunc(f.runtimeConfs, (*conf).isProvider)
+		if f.inPath {
+			dir, hasProvider = f.Config.ConfDir, f.provider.List != nil || f.provider.File != ""
+		}
+		if hasProvider {
+			return nil
+		}
+		var evidence []string
+		seen := []string{dir}
+		for _, other := range append(runtimeconf.KnownConfDirs(), f.runtimeDir, filepath.Dir(dir)) {
+			if slices.ContainsFunc(seen, func(s string) bool { return f.Root.Same(s, other) }) {
+				continue
+			}
+			seen = append(seen, other)
+			for _, c := range filter(f.readConfs(other), (*conf).isProvider) {
+				evidence = append(evidence, fmt.Sprintf("%s defines network %q, but confs are read from %s", c.path, c.list.Name, dir))
+			}
+		}
+		return withRemedy(found(evidence...), "Set the provider's installer to write to "+dir+". If the file is a leftover, remove it.")
+	},
+}
+
+var confEmpty = check{
+	code: "conf-empty", severity: Error,
+	summary: "A conf file is empty",
+	remedy:  "Restart the pod that writes it, and check that the disk is not full. If nothing writes it, remove it.",
+	find:    func(f *facts) []Finding { return f.faultyConfs(true) },
+}
+
+var confBroken = check{
+	code: "conf-broken", severity: Error,
+	summary: "A conf file does not load",
+	remedy:  "Mend or remove the file. 'backstopctl config validate FILE' checks it.",
+	find:    func(f *facts) []Finding { return f.faultyConfs(false) },
+}
+
+// faultyConfs reports a file that is in use as an error, and any other as a warning.
+func (f *facts) faultyConfs(empty bool) (findings []Finding) {
+	for _, c := range f.allConfs() {
+		err, inUse := c.err, f.inPath && c.path == f.provider.File
+		if slices.Contains(f.loaded, c) {
+			err, inUse = c.runtimeErr(), true
+		}
+		if err == nil || c.isEmpty() != empty {
+			continue
+		}
+		finding := Finding{Evidence: []string{err.Error()}}
+		if !inUse {
+			finding.Severity = Warning
+			finding.Evidence = append(finding.Evidence, "the file is not in use now")
+		}
+		findings = append(findings, finding)
+	}
+	return findings
+}
+
+var settingsInvalid = check{
+	code: "settings-invalid", severity: Error,
+	summary: "One of Backstop's settings is wrong",
+	remedy:  "Correct the key in the file, or with its flag of 'backstopctl install'.",
+	find: func(f *facts) []Finding {
+		for _, c := range f.allConfs() {
+			if c.path != f.Conflist || c.list == nil {
+				continue
+			}
+			if _, err := netconf.Update(c.data); err != nil {
+				return foundf("%s: %v", c.path, err)
+			}
+		}
+		return nil
+	},
+}
+
+var confPlaceholder = check{
+	code: "conf-placeholder", severity: Warning,
+	summary: "A conf still holds a template's placeholder",
+	remedy:  "The provider's installer did not fill it in. Read that pod's log.",
+	find: func(f *facts) (findings []Finding) {
+		for _, c := range f.networks() {
+			if word := c.list.Placeholder(); word != "" {
+				findings = append(findings, foundf("%s holds %s", c.source, word)...)
+			}
+		}
+		return findings
+	},
+}
+
+var confStockBridge = check{
+	code: "conf-stock-bridge", severity: Error,
+	summary: "A runtime's sample bridge conf wins over the provider's by name",
+	find: func(f *facts) []Finding {
+		won, hidden := f.winner()
+		hidden = filter(hidden, func(c *conf) bool { return !isStockBridge(c.list) })
+		if len(hidden) == 0 || !isStockBridge(won.list) {
+			return nil
+		}
+		return withRemedy(foundf("%s sorts before %s, so pods get addresses that other nodes cannot reach", won.path, hidden[0].path),
+			"Remove "+won.path+", then recreate the pods that started on it.")
+	},
+}
+
+// isStockBridge knows the confs that come with containerd, CRI-O, podman,
+// nerdctl, minikube and the CNI project's own examples.
+func isStockBridge(list *conflist.List) bool {
+	isSampleSubnet := func(s string) bool {
+		return slices.Contains([]string{"10.88.0.0/16", "10.85.0.0/16", "10.22.0.0/16", "10.4.0.0/24"}, s)
+	}
+	return list.Plugins[0].Type == "bridge" &&
+		(slices.Contains([]string{"containerd-net", "crio", "podman", "bridge"}, list.Name) ||
+			slices.ContainsFunc(list.Strings("subnet"), isSampleSubnet))
+}
+
+var confStale = check{
+	code: "conf-stale", severity: Error,
+	summary: "An old provider's conf wins over a newer one by name",
+	find: func(f *facts) []Finding {
+		won, hidden := f.winner()
+		hidden = filter(hidden, func(c *conf) bool { return !isStockBridge(c.list) && hasBinaries(c.list, f.providerBinDirs()) })
+		if len(hidden) == 0 || isStockBridge(won.list) {
+			return nil
+		}
+		remedy := "If that provider was removed, remove " + won.path + " too."
+		if _, err := provider.FindBinary(won.list.Plugins[0].Type, f.providerBinDirs()); err != nil {
+			return withRemedy(foundf("%s sorts before %s, which is complete, but its %v", won.path, hidden[0].path, err), remedy)
+		}
+		// Multus sorts first on purpose, and confs that come together are written within minutes.
+		if lag := modified(hidden[0].path).Sub(modified(won.path)); lag > time.Hour && won.path != f.MultusConf() {
+			evidence := fmt.Sprintf("%s sorts before %s, which is newer by %v", won.path, hidden[0].path, lag.Round(time.Minute))
+			return []Finding{{Severity: Warning, Evidence: []string{evidence}, Remedy: remedy}}
+		}
+		return nil
+	},
+}
+
+func modified(path string) time.Time {
+	info, err := os.Stat(path)
+	if err != nil {
+		return time.Now()
+	}
+	return info.ModTime()
+}

@@ -1,0 +1,62 @@
+package doctor
+
+import (
+	"cmp"
+	"fmt"
+	"time"
+
+	"github.com/cni-backstop/backstop/pkg/internal/provider"
+	"github.com/cni-backstop/backstop/pkg/internal/store"
+)
+
+var providerFailing = check{
+	code: "provider-failing", severity: Warning,
+	summary: "The provider is installed, but its latest ADD failed",
+	remedy:  "'backstopctl log' has its error. Usually its agent on this node is down.",
+	find: func(f *facts) []Finding {
+		if !f.inPath || f.provider.State != provider.Complete || !f.memory.Networks[f.Config.Network].LastAddFailed {
+			return nil
+		}
+		return foundf("%s refused the last pod, or timed out", f.provider)
+	},
+}
+
+var podsOnBridge = check{
+	code: "pods-on-bridge", severity: Warning,
+	summary: "Pods are on the fallback bridge, with no NetworkPolicy and out of other nodes' reach",
+	remedy:  "Once the provider is complete, run 'backstopctl handover', or recreate them.",
+	find: func(f *facts) []Finding {
+		var evidence []string
+		for _, r := range f.onBridge() {
+			evidence = append(evidence, fmt.Sprintf("%s has %v on %s", cmp.Or(r.Pod(), r.ContainerID), r.ParsedResult().Addresses(), r.Bridge))
+		}
+		return found(evidence...)
+	},
+}
+
+func (f *facts) onBridge() []*store.Record {
+	listing, err := f.store.Records()
+	f.couldNotRead(err)
+	return filter(listing.Records, func(r *store.Record) bool {
+		return r.Via == store.ViaFallback && r.State == store.Attached && f.store.IsLive(r)
+	})
+}
+
+var debtsOld = check{
+	code: "debts-old", severity: Warning,
+	summary: "Clean-up has been owed for a long time",
+	remedy:  "Bring the provider back and run 'backstopctl reconcile'. If it is gone for good, run 'backstopctl debts forget'.",
+	find: func(f *facts) []Finding {
+		const old = 10 * time.Minute
+		listing, err := f.store.Debts()
+		f.couldNotRead(err)
+		var evidence []string
+		for _, r := range listing.Records {
+			if r.Debt != nil && f.store.Age(r.Debt) >= old {
+				evidence = append(evidence, fmt.Sprintf("%s on network %q, for %v: %s",
+					cmp.Or(r.Pod(), r.ContainerID), r.Provider, f.store.Age(r.Debt).Round(time.Minute), r.Debt.Reason))
+			}
+		}
+		return found(evidence...)
+	},
+}

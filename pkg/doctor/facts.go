@@ -1,0 +1,97 @@
+package doctor
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"github.com/cni-backstop/backstop/pkg/install"
+	"github.com/cni-backstop/backstop/pkg/internal/layout"
+	"github.com/cni-backstop/backstop/pkg/internal/provider"
+	"github.com/cni-backstop/backstop/pkg/internal/store"
+)
+
+// facts is what several checks need to know of the node, read once.
+type facts struct {
+	*layout.Layout
+	ctx   context.Context //nolint:containedctx // facts lives for one examination.
+	hints install.Hints
+
+	// runtimeDir is the folder that the runtime reads, runtimeConfs is what is
+	// in it, and loaded is what of that serves pods.
+	runtimeDir           string
+	runtimeConfs, loaded []*conf
+	// inPath says that the runtime calls Backstop, which then calls provider.
+	inPath        bool
+	provider      *provider.Provider
+	providerConfs []*conf
+	binaries      []*binary
+
+	store  *store.Store
+	memory *store.Memory
+	cri    *runtimeView
+	criErr error
+
+	unread []string
+}
+
+func gather(ctx context.Context, hints install.Hints) (*facts, error) {
+	l, err := layout.Find(layout.Hints(hints))
+	if err != nil {
+		return nil, err
+	}
+	f := &facts{Layout: l, ctx: ctx, hints: hints, store: store.Open(l.Config.StateDir)}
+	f.runtimeDir = f.findRuntimeDir()
+	f.runtimeConfs = f.readConfs(f.runtimeDir)
+	f.loaded = f.loadedByRuntime()
+	f.inPath = len(f.loaded) > 0 && f.loaded[0].isBackstop()
+	if f.providerConfs = f.runtimeConfs; !f.Root.Same(f.runtimeDir, l.Config.ConfDir) {
+		f.providerConfs = f.readConfs(l.Config.ConfDir)
+	}
+	f.provider = provider.Discover(l.Config, l.SearchDirs())
+	f.binaries = f.probeBinaries()
+	f.memory = f.store.Memory()
+	f.askRuntime()
+	return f, nil
+}
+
+// findRuntimeDir believes the operator, then the runtime. With neither, the
+// runtime is one whose settings are unknown here, and is taken to be set up right.
+func (f *facts) findRuntimeDir() string {
+	if f.Runtime.Name == "" || f.hints.ConfDir != "" && !f.IsPrivate() {
+		return f.RuntimeConfDir()
+	}
+	return cmp.Or(f.hints.RuntimeConfDir, f.Runtime.ConfDir)
+}
+
+func (f *facts) close() {
+	if f.cri != nil {
+		f.cri.client.Close()
+	}
+}
+
+func (f *facts) allConfs() []*conf {
+	return append(slices.Clone(f.runtimeConfs), filter(f.providerConfs, func(c *conf) bool { return !slices.Contains(f.runtimeConfs, c) })...)
+}
+
+// providerBinDirs is where a provider's binaries are sought, by whoever calls it.
+func (f *facts) providerBinDirs() []string {
+	if f.inPath {
+		return f.SearchDirs()
+	}
+	return f.BinDirs
+}
+
+// couldNotRead keeps a check that saw nothing from passing for a clean one.
+func (f *facts) couldNotRead(err error) {
+	if err != nil && !slices.Contains(f.unread, err.Error()) {
+		f.unread = append(f.unread, err.Error())
+	}
+}
+
+var unreadable = check{
+	code: "unreadable", severity: Warning,
+	summary: "Parts of the node could not be examined",
+	remedy:  "Run doctor as root, on the node itself.",
+	find:    func(f *facts) []Finding { return found(f.unread...) },
+}

@@ -1,0 +1,134 @@
+package doctor
+
+import (
+	"cmp"
+	"encoding/json"
+	"math/big"
+	"net/netip"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/cni-backstop/backstop/pkg/internal/conflist"
+	"github.com/cni-backstop/backstop/pkg/internal/lease"
+	"github.com/cni-backstop/backstop/pkg/internal/safefile"
+)
+
+// pool is the addresses that host-local hands out for one plugin of a conf.
+type pool struct {
+	source string
+	dir    lease.Dir
+	// A pod gets one address from each set.
+	sets []rangeSet
+	// bridge is the link that must hold the gateway address, if any.
+	bridge string
+}
+
+type rangeSet []addrRange
+
+type addrRange struct {
+	Subnet     netip.Prefix
+	RangeStart netip.Addr
+	RangeEnd   netip.Addr
+}
+
+// poolKeys are the keys of the bridge, ptp and flannel plugins that say where addresses come from.
+type poolKeys struct {
+	Bridge           string
+	IsGateway        bool
+	IsDefaultGateway bool
+	ForceAddress     bool
+	SubnetFile       string
+	Delegate         *poolKeys
+	IPAM             struct {
+		Type, DataDir string
+		addrRange
+		Ranges []rangeSet
+	}
+}
+
+// pools covers the confs in use, and Backstop's bridges.
+func (f *facts) pools() (pools []pool) {
+	networks := f.networks()
+	for _, bridge := range f.memory.Bridges {
+		path := filepath.Join(f.Config.StateDir, bridge.File)
+		if list, err := conflist.Load(path); err == nil {
+			networks = append(networks, network{source: path, list: list})
+		}
+	}
+	for _, c := range networks {
+		for _, plugin := range c.list.Plugins {
+			if p, ok := poolOf(c, plugin); ok {
+				pools = append(pools, p)
+			}
+		}
+	}
+	return pools
+}
+
+func poolOf(c network, plugin conflist.Plugin) (pool, bool) {
+	var keys poolKeys
+	_ = json.Unmarshal(plugin.Keys.JSON(), &keys) // A subnet such as "usePodCidr" is not known here.
+	ipam, isBridge := keys.IPAM, plugin.Type == "bridge"
+	sets := append(ipam.Ranges, rangeSet{ipam.addrRange})
+	if plugin.Type == "flannel" {
+		sets = flannelSubnets(cmp.Or(keys.SubnetFile, "/run/flannel/subnet.env"))
+		keys, isBridge = *cmp.Or(keys.Delegate, &poolKeys{}), true
+		keys.IsGateway = true
+	} else if ipam.Type != "host-local" {
+		return pool{}, false
+	}
+	p := pool{source: c.source, dir: lease.Dir(filepath.Join(cmp.Or(ipam.DataDir, lease.DefaultDataDir), c.list.Name))}
+	p.sets = filter(sets, func(set rangeSet) bool {
+		return len(set) > 0 && !slices.ContainsFunc(set, func(r addrRange) bool { return !r.Subnet.IsValid() })
+	})
+	if isBridge && (keys.IsGateway || keys.IsDefaultGateway) && !keys.ForceAddress {
+		p.bridge = cmp.Or(keys.Bridge, "cni0")
+	}
+	return p, true
+}
+
+func flannelSubnets(path string) (sets []rangeSet) {
+	data, _ := safefile.Read(path) // Absent until flannel's agent has started.
+	for line := range strings.FieldsSeq(string(data)) {
+		key, value, _ := strings.Cut(line, "=")
+		if subnet, err := netip.ParsePrefix(value); err == nil && strings.HasSuffix(key, "_SUBNET") {
+			sets = append(sets, rangeSet{{Subnet: subnet.Masked()}})
+		}
+	}
+	return sets
+}
+
+func (r addrRange) contains(addr netip.Addr) bool {
+	return r.Subnet.Contains(addr) && !addr.Less(r.RangeStart) && (!r.RangeEnd.IsValid() || !r.RangeEnd.Less(addr))
+}
+
+// size counts the addresses for pods, up to a number that no node reaches.
+func (r addrRange) size() int {
+	const plenty = 1 << 24
+	number := func(addr netip.Addr) *big.Int { return new(big.Int).SetBytes(addr.AsSlice()) }
+	gateway := lease.Gateway(r.Subnet)
+	end := new(big.Int).Lsh(big.NewInt(1), uint(gateway.BitLen()-r.Subnet.Bits()))
+	end.Add(end, number(r.Subnet.Masked().Addr()))
+	if r.RangeEnd.IsValid() {
+		end = number(r.RangeEnd.Next())
+	} else if gateway.Is4() {
+		end.Sub(end, big.NewInt(1)) // The broadcast address.
+	}
+	start := gateway.Next()
+	if start.Less(r.RangeStart) {
+		start = r.RangeStart
+	}
+	if size := end.Sub(end, number(start)); size.Cmp(big.NewInt(plenty)) < 0 {
+		return int(size.Int64())
+	}
+	return plenty
+}
+
+func (set rangeSet) usage(leases []lease.Lease) (used, size int) {
+	for _, r := range set {
+		size += r.size()
+		used += len(filter(leases, func(l lease.Lease) bool { return r.contains(l.Addr) }))
+	}
+	return used, size
+}

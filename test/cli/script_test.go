@@ -1,0 +1,75 @@
+// Package cli tests backstopctl as an operator uses it. Each script in testdata
+// runs on a throw-away node of its own.
+package cli
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/rogpeppe/go-internal/testscript"
+
+	"github.com/cni-backstop/backstop/test/internal/binaries"
+	"github.com/cni-backstop/backstop/test/internal/sandbox"
+)
+
+// The programs under test, and the folder of the reference plugins.
+var ctl, plugin, reference string
+
+func TestMain(m *testing.M) {
+	ctl, plugin, reference = built(binaries.Ctl), built(binaries.Backstop), built(binaries.Reference)
+	built(binaries.Fake)
+	os.Exit(m.Run())
+}
+
+func built(build func() (string, error)) string {
+	path, err := build()
+	if err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	}
+	return path
+}
+
+// onNode is sandbox.Run on a node that has none of the machine's runtime settings.
+func onNode(t *testing.T, body func(t *testing.T, n *sandbox.Node)) {
+	t.Helper()
+	sandbox.Run(t, func(t *testing.T, n *sandbox.Node) {
+		// These are links to the machine's folders. Only the links go.
+		for _, link := range []string{"/etc/containerd", "/etc/crio", "/etc/k0s", "/etc/kubernetes", "/etc/systemd", "/opt/kops"} {
+			if err := os.Remove(link); !os.IsNotExist(err) {
+				n.Must(err)
+			}
+		}
+		body(t, n)
+	})
+}
+
+func TestScripts(t *testing.T) {
+	files, err := filepath.Glob("testdata/*.txtar")
+	if err != nil || len(files) == 0 {
+		t.Fatalf("no scripts: %v", err)
+	}
+	for _, file := range files {
+		t.Run(strings.TrimSuffix(filepath.Base(file), ".txtar"), func(t *testing.T) {
+			onNode(t, func(t *testing.T, n *sandbox.Node) {
+				testscript.Run(t, testscript.Params{Files: []string{file}, Cmds: newScript(t, n).commands(), Setup: setup})
+			})
+		})
+	}
+}
+
+func setup(env *testscript.Env) error {
+	env.Setenv("PATH", filepath.Dir(ctl)+":"+env.Getenv("PATH"))
+	env.Setenv("CTL", ctl)
+	env.Setenv("PLUGIN", plugin)
+	env.Setenv("REFERENCE", reference)
+	env.Setenv("NETD", sandbox.ConfDir)
+	env.Setenv("BIN", sandbox.BinDir)
+	env.Setenv("CONF", filepath.Join(sandbox.ConfDir, "00-backstop.conflist"))
+	env.Setenv("STATE", sandbox.StateDir)
+	env.Setenv("CACHE", sandbox.CacheDir)
+	return nil
+}
