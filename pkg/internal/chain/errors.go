@@ -54,6 +54,11 @@ func newError(kind Kind, code uint, path, what string) *Error {
 	return &Error{Kind: kind, Reply: types.NewError(code, fmt.Sprintf("plugin %q %s", filepath.Base(path), what), "")}
 }
 
+// Unrunnable returns the Error of a plugin for which there is no binary.
+func Unrunnable(cause error) *Error {
+	return &Error{Kind: CannotRun, Reply: types.NewError(cnierr.TryAgain, cause.Error(), "")}
+}
+
 func failure(path, what string) *Error {
 	return newError(Failed, cnierr.Internal, path, what)
 }

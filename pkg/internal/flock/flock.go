@@ -27,11 +27,8 @@ func Whole(f *os.File, deadline time.Time) error {
 // Byte locks one byte of f, so that a single file can carry any number of
 // locks and none needs cleaning up. The lock belongs to the open file, not to
 // the process: goroutines exclude each other too, and closing f releases it.
-func Byte(f *os.File, offset int64, shared bool, deadline time.Time) error {
+func Byte(f *os.File, offset int64, deadline time.Time) error {
 	lock := unix.Flock_t{Type: unix.F_WRLCK, Start: offset, Len: 1}
-	if shared {
-		lock.Type = unix.F_RDLCK
-	}
 	return retry(f, deadline, func() error {
 		return unix.FcntlFlock(f.Fd(), unix.F_OFD_SETLK, &lock)
 	})

@@ -11,10 +11,12 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
 
+	"github.com/cni-backstop/backstop/pkg/internal/conflist"
 	"github.com/cni-backstop/backstop/pkg/internal/flock"
 	"github.com/cni-backstop/backstop/pkg/internal/safefile"
 )
@@ -52,6 +54,22 @@ func Dirs(dataDir string) []Dir {
 	return dirs
 }
 
+// DirsOf returns the folders in which a chain, which may be nil, may have leases.
+// A meta-plugin may use another network's name, so those are all the networks
+// of the default data folder and of any that the chain names.
+func DirsOf(list *conflist.List) []Dir {
+	dirs := Dirs(DefaultDataDir)
+	if list == nil {
+		return dirs
+	}
+	for _, dataDir := range list.Strings("dataDir") {
+		if filepath.IsAbs(dataDir) && filepath.Clean(dataDir) != DefaultDataDir {
+			dirs = append(dirs, Dirs(dataDir)...)
+		}
+	}
+	return dirs
+}
+
 // Network returns the name of d's network.
 func (d Dir) Network() string { return filepath.Base(string(d)) }
 
@@ -77,6 +95,15 @@ func (d Dir) List() ([]Lease, error) {
 		}
 	}
 	return leases, err
+}
+
+// IsEmpty reports whether d is known to have no lease. It reads none.
+func (d Dir) IsEmpty() bool {
+	names, err := safefile.List(string(d))
+	return err == nil && !slices.ContainsFunc(names, func(name string) bool {
+		_, err := netip.ParseAddr(name)
+		return err == nil
+	})
 }
 
 // Free removes each of leases that, under host-local's lock, still has the same owner.

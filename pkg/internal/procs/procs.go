@@ -10,27 +10,31 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/cni-backstop/backstop/pkg/internal/clock"
 	"github.com/cni-backstop/backstop/pkg/internal/safefile"
 )
 
 // Group is the process group of a plugin that Backstop started.
 type Group struct {
 	ID int `json:"id"`
-	// Session and Uptime, taken just after the start, tell the group from a
-	// later one that was given the same number.
-	Session int           `json:"session"`
-	Uptime  time.Duration `json:"uptime"`
+	// SID and At, taken just after the start, tell the group from a later one
+	// that was given the same number.
+	SID int         `json:"sid"`
+	At  clock.Stamp `json:"at"`
 }
 
 type process struct {
-	pid, parent, group, session int
-	name                        string
-	isZombie                    bool
-	started                     time.Duration
+	pid, parent, group, sid int
+	name                    string
+	isZombie                bool
+	started                 time.Duration
 }
 
-// End kills what is left of groups from this boot, and waits briefly for it to go.
-func End(groups []Group) {
+// End kills what is left of groups, and waits briefly for it to go.
+func End(groups []Group, c clock.Clock) {
+	groups = slices.DeleteFunc(slices.Clone(groups), func(g Group) bool {
+		return g.ID <= 1 || g.At.Boot != c.Boot || syscall.Kill(-g.ID, 0) != nil
+	})
 	if len(groups) == 0 {
 		return
 	}
@@ -49,9 +53,9 @@ func End(groups []Group) {
 }
 
 func (g Group) lives(all []process) bool {
-	isReused := slices.ContainsFunc(all, func(p process) bool { return p.pid == g.ID && p.started > g.Uptime })
-	return g.ID > 1 && !isReused && slices.ContainsFunc(all, func(p process) bool {
-		return p.group == g.ID && p.session == g.Session && !p.isZombie
+	isReused := slices.ContainsFunc(all, func(p process) bool { return p.pid == g.ID && p.started > g.At.Uptime })
+	return !isReused && slices.ContainsFunc(all, func(p process) bool {
+		return p.group == g.ID && p.sid == g.SID && !p.isZombie
 	})
 }
 
@@ -95,7 +99,7 @@ func read(pid int) (process, bool) {
 	}
 	return process{
 		pid: pid, name: string(data[from+1 : to]), isZombie: fields[0] == "Z",
-		parent: int(number(1)), group: int(number(2)), session: int(number(3)),
+		parent: int(number(1)), group: int(number(2)), sid: int(number(3)),
 		started: time.Duration(number(startedField)) * tick,
 	}, true
 }

@@ -12,10 +12,13 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
-	"syscall"
 	"time"
 
+	"golang.org/x/sys/unix"
+
+	"github.com/cni-backstop/backstop/pkg/internal/conflist"
 	"github.com/cni-backstop/backstop/pkg/internal/safefile"
 	"github.com/cni-backstop/backstop/pkg/internal/store"
 )
@@ -41,17 +44,19 @@ func (s Shelf) path(elements ...string) string {
 	return filepath.Join(s.dir, filepath.Join(elements...))
 }
 
+// TryHold keeps set for holder, if that needs no copying.
+func (s Shelf) TryHold(set Set, holder string) bool {
+	return set.ID == "" || s.link(set.ID, holder) == nil
+}
+
 // Hold keeps set for holder, and copies it if nobody has yet.
 func (s Shelf) Hold(set Set, holder string, deadline time.Time) error {
-	if set.ID == "" || s.link(set.ID, holder) == nil {
-		return nil
-	}
 	lock, err := s.store.Lock(lockName, deadline)
 	if err != nil {
 		return fmt.Errorf("retain the provider's binaries: %w", err)
 	}
 	defer lock.Unlock()
-	if s.link(set.ID, holder) == nil { // Another pod copied it meanwhile.
+	if s.TryHold(set, holder) { // Another pod copied it meanwhile.
 		return nil
 	}
 	if err = s.fill(set); err == nil {
@@ -107,7 +112,7 @@ func (s Shelf) collect(id string) error {
 
 // isHeld closes the set to new holders if it has none.
 func (s Shelf) isHeld(id string) bool {
-	err := syscall.Rmdir(s.path(id, holdersDir))
+	err := unix.Rmdir(s.path(id, holdersDir))
 	return err != nil && !safefile.IsAbsent(err)
 }
 
@@ -149,6 +154,14 @@ func (s Shelf) CollectUnheld() error {
 		err = errors.Join(err, s.collect(id))
 	}
 	return err
+}
+
+// Supplements reports whether a set has a binary that list may call and dirs lack.
+func (s Shelf) Supplements(id string, list *conflist.List, dirs []string) bool {
+	return slices.ContainsFunc(Needed(list), func(name string) bool {
+		isIn := func(dir string) bool { return unix.Access(filepath.Join(dir, name), unix.X_OK) == nil }
+		return !slices.ContainsFunc(dirs, isIn) && isIn(s.path(id))
+	})
 }
 
 // Dir returns the folder of a set, if it is safe to run what is in it.

@@ -12,6 +12,7 @@ import (
 
 	"github.com/cni-backstop/backstop/pkg/internal/chain"
 	"github.com/cni-backstop/backstop/pkg/internal/conflist"
+	"github.com/cni-backstop/backstop/pkg/internal/podns"
 	"github.com/cni-backstop/backstop/pkg/internal/safefile"
 )
 
@@ -113,6 +114,10 @@ func parse(data []byte) (*Entry, error) {
 	e.List, err = conflist.Parse(e.Config, conflist.Defaults{Name: e.NetworkName})
 	return e, err
 }
+
+// MayBeLive is false for an entry that has outlived its pod. Those of old
+// runtimes name no namespace to tell by.
+func (e *Entry) MayBeLive() bool { return e.NetNS == "" || podns.Exists(e.NetNS) }
 
 // Args returns the entry's CNI_ARGS.
 func (e *Entry) Args() string {

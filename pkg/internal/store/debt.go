@@ -136,15 +136,23 @@ func (s *Store) debts(buckets []string, match func(name string) bool) (Listing, 
 	}
 	for _, r := range listing.Records {
 		r.inDebts = true
-		if r.Debt != nil {
-			continue
-		}
-		r.State, r.Debt = Owed, s.NewDebt("its teardown did not finish")
-		if !s.IsLive(r) {
-			r.Debt.Reason, r.Debt.AgeAt = "it was attached before the node rebooted", r.Created
-		}
+		s.OweAll(r)
 	}
 	return listing, errors.Join(errs...)
+}
+
+// RebootReason is the reason of a debt from an earlier boot.
+const RebootReason = "it was attached before the node rebooted"
+
+// OweAll gives r, in memory, a debt of its whole teardown, unless it has one.
+func (s *Store) OweAll(r *Record) {
+	if r.Debt != nil {
+		return
+	}
+	r.State, r.Debt = Owed, s.NewDebt("its teardown did not finish")
+	if !s.IsLive(r) {
+		r.Debt.Reason, r.Debt.AgeAt = RebootReason, r.Created
+	}
 }
 
 func allBuckets() []string {

@@ -73,9 +73,9 @@ func (r *Record) Note(c Change) error {
 // that the next call can end what this one leaves if it is killed.
 func (s *Store) Tracker(r *Record) func(group int) {
 	return func(group int) {
-		session, _ := unix.Getsid(0)
+		sid, _ := unix.Getsid(0)
 		// Without the note a leftover process is missed, which fails nothing.
-		_ = r.Note(Change{Group: &procs.Group{ID: group, Session: session, Uptime: s.Clock.Now().Uptime}})
+		_ = r.Note(Change{Group: &procs.Group{ID: group, SID: sid, At: s.Clock.Now()}})
 	}
 }
 
@@ -126,6 +126,9 @@ type Unusable struct {
 	Path string
 	Err  error
 }
+
+// Remove deletes the file.
+func (u Unusable) Remove() error { return safefile.Remove(u.Path) }
 
 // Records returns every attachment that is not yet owed or gone.
 func (s *Store) Records() (Listing, error) {

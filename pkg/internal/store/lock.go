@@ -30,15 +30,6 @@ func (s *Store) LockAttachment(key Key, deadline time.Time) (*Lock, error) {
 // Lock takes the named lock. Its error is flock.ErrBusy, or else says that the
 // state folder cannot be written.
 func (s *Store) Lock(name string, deadline time.Time) (*Lock, error) {
-	return s.lock(name, false, deadline)
-}
-
-// Share takes the named lock together with other sharers.
-func (s *Store) Share(name string, deadline time.Time) (*Lock, error) {
-	return s.lock(name, true, deadline)
-}
-
-func (s *Store) lock(name string, shared bool, deadline time.Time) (*Lock, error) {
 	path := s.path("locks")
 	f, err := safefile.Open(path, os.O_RDWR, 0)
 	if errors.Is(err, os.ErrNotExist) {
@@ -48,7 +39,7 @@ func (s *Store) lock(name string, shared bool, deadline time.Time) (*Lock, error
 	if err != nil {
 		return nil, err
 	}
-	if err := flock.Byte(f, int64(hash(name)>>2), shared, deadline); err != nil {
+	if err := flock.Byte(f, int64(hash(name)>>2), deadline); err != nil {
 		_ = f.Close()
 		return nil, err
 	}
@@ -64,6 +55,6 @@ func (s *Store) claimEmptyDir() {
 		return
 	}
 	if names, err := safefile.List(s.Dir); err == nil && len(names) == 0 {
-		_ = os.Chmod(s.Dir, 0o700) //nolint:gosec // A folder.
+		_ = os.Chmod(s.Dir, 0o700)
 	}
 }

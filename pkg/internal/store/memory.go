@@ -100,19 +100,3 @@ func (s *Store) Remember(change func(*Memory)) (*Memory, error) {
 	}
 	return m, nil
 }
-
-// RememberNetwork is Remember for one network. It takes no lock and writes
-// nothing if known, the memory as it was last read, already has the change.
-func (s *Store) RememberNetwork(known *Memory, name string, change func(*NetworkMemory)) error {
-	network := known.Networks[name]
-	if change(&network); network == known.Networks[name] {
-		return nil
-	}
-	m, err := s.Remember(func(m *Memory) {
-		network := m.Networks[name]
-		change(&network)
-		m.Networks[name] = network
-	})
-	*known = *m
-	return err
-}

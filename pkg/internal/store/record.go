@@ -123,6 +123,9 @@ func KeyOf(call chain.Call) Key {
 // Pod returns "namespace/name", or "" for a container that is no pod.
 func (r *Record) Pod() string { return chain.Pod(r.Args) }
 
+// PodUID returns the pod's UID, if the runtime gave one.
+func (r *Record) PodUID() string { return chain.Arg(r.Args, "K8S_POD_UID") }
+
 // Holder is the name under which the record holds its retained binaries.
 func (r *Record) Holder() string { return r.Serial + "." + r.Key.String() }
 

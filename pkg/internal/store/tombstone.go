@@ -44,9 +44,9 @@ func (s *Store) tombstonePath(key Key) string {
 	return s.path(goneDir, bucketOf(name), name)
 }
 
-// Bury writes the tombstone of key.
+// Bury writes the tombstone of key, dated now unless it has a date.
 func (s *Store) Bury(key Key, t Tombstone) error {
-	t.Format, t.At = Format, s.Clock.Now()
+	t.Format, t.At = Format, cmp.Or(t.At, s.Clock.Now())
 	data, err := json.Marshal(t)
 	if err != nil {
 		return fmt.Errorf("encode the tombstone: %w", err)

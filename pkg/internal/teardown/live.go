@@ -1,0 +1,85 @@
+package teardown
+
+import (
+	"net/netip"
+	"slices"
+
+	"github.com/vishvananda/netlink"
+
+	"github.com/cni-backstop/backstop/pkg/internal/chain"
+	"github.com/cni-backstop/backstop/pkg/internal/lease"
+	"github.com/cni-backstop/backstop/pkg/internal/provider"
+	"github.com/cni-backstop/backstop/pkg/internal/request"
+	"github.com/cni-backstop/backstop/pkg/internal/rtcache"
+	"github.com/cni-backstop/backstop/pkg/internal/store"
+)
+
+// living is the attachments that a replay must not harm.
+type living []*store.Record
+
+func liveOnes(r *request.Request, except *store.Record) living {
+	listing, err := r.Store.Records()
+	r.Warn(err)
+	live := slices.DeleteFunc(listing.Records, func(rec *store.Record) bool {
+		return !r.Store.IsLive(rec) || except != nil && rec.Serial == except.Serial
+	})
+	for _, entry := range provider.Direct(r.Config, rtcache.Read(rtcache.Dir)) {
+		if entry.MayBeLive() {
+			live = append(live, RecordOf(r, entry))
+		}
+	}
+	return live
+}
+
+// obstacleTo says why a debt must wait, or returns "". Some providers file
+// their state under the pod's name, and portmap under the container's ID.
+func (l living) obstacleTo(debt *store.Record) string {
+	for _, rec := range l {
+		switch {
+		case rec.Provider != debt.Provider:
+		case rec.NetNS == "": // A stale cache entry must not block a debt for good.
+		case rec.ContainerID == debt.ContainerID:
+			return "its container has another interface on this provider"
+		case debt.Pod() != "" && rec.Pod() == debt.Pod() && debt.Via == store.ViaProvider:
+			return "a pod of the same name lives on this provider"
+		}
+	}
+	return ""
+}
+
+// safeResult returns the debt's result, unless an address or a host interface
+// in it is another pod's by now.
+func (l living) safeResult(debt *store.Record) *chain.Result {
+	result := debt.ParsedResult()
+	addrs, links := result.Addresses(), ownLinks(result)
+	if slices.ContainsFunc(addrs, func(addr netip.Addr) bool { return isLeasedToAnother(debt, addr) }) {
+		return nil
+	}
+	for _, rec := range l {
+		if other := rec.ParsedResult(); overlaps(addrs, other.Addresses()) || overlaps(links, other.HostInterfaces()) {
+			return nil
+		}
+	}
+	return result
+}
+
+// isLeasedToAnother also catches a pod whose ADD has no result yet, or whose record is damaged.
+func isLeasedToAnother(debt *store.Record, addr netip.Addr) bool {
+	list, _ := debt.List()
+	return slices.ContainsFunc(lease.DirsOf(list), func(dir lease.Dir) bool {
+		l, ok := dir.Get(addr)
+		return ok && l.ContainerID != debt.ContainerID
+	})
+}
+
+// ownLinks returns the host interfaces of result, less the bridges that pods share.
+func ownLinks(result *chain.Result) []string {
+	return slices.DeleteFunc(result.HostInterfaces(), func(name string) bool {
+		link, err := netlink.LinkByName(name)
+		return err == nil && link.Type() == "bridge"
+	})
+}
+
+func overlaps[T comparable](a, b []T) bool {
+	return slices.ContainsFunc(a, func(item T) bool { return slices.Contains(b, item) })
+}

@@ -1,0 +1,252 @@
+package teardown
+
+import (
+	"errors"
+	"time"
+
+	"github.com/cni-backstop/backstop/pkg/internal/calllog"
+	"github.com/cni-backstop/backstop/pkg/internal/chain"
+	"github.com/cni-backstop/backstop/pkg/internal/clock"
+	"github.com/cni-backstop/backstop/pkg/internal/cnierr"
+	"github.com/cni-backstop/backstop/pkg/internal/flock"
+	"github.com/cni-backstop/backstop/pkg/internal/request"
+	"github.com/cni-backstop/backstop/pkg/internal/safefile"
+	"github.com/cni-backstop/backstop/pkg/internal/store"
+)
+
+// Outcome is how an attempt on a debt ended.
+type Outcome string
+
+// The outcomes.
+const (
+	Settled   Outcome = "settled"
+	StillOwed Outcome = "owed"
+	// Waiting means that a live pod or another call is in the way.
+	Waiting Outcome = "waiting"
+	GivenUp Outcome = "given-up"
+)
+
+// Replay is one attempt on one debt.
+type Replay struct {
+	Debt    *store.Record
+	Outcome Outcome
+	Reason  string
+	// Pause is the time before a debt that remains is worth another attempt.
+	Pause time.Duration
+}
+
+// Remains reports whether the debt is still there.
+func (p Replay) Remains() bool { return p.Outcome == StillOwed || p.Outcome == Waiting }
+
+// leastUseful is the time below which no further replay is started.
+const leastUseful = 250 * time.Millisecond
+
+// ReplayAll tries the debts that wanted selects, each for at most timeouts.del,
+// until the deadline.
+func ReplayAll(r *request.Request, wanted func(*store.Record) bool, deadline time.Time) []Replay {
+	listing, err := r.Store.Debts()
+	r.Warn(err)
+	var replays []Replay
+	for _, debt := range listing.Records {
+		if wanted(debt) && time.Until(deadline) > leastUseful {
+			replays = append(replays, replay(r, debt, deadline))
+		}
+	}
+	return replays
+}
+
+// IsDue reports whether a debt's back-off has passed.
+func IsDue(s *store.Store, debt *store.Record) bool { return s.Clock.Reached(debt.Debt.Due) }
+
+// AfterServedDel spends a moment on the debts of a provider that has just shown
+// that it works. While none is due it reads next to nothing.
+func AfterServedDel(r *request.Request, served *store.Record, deadline time.Time) {
+	const budget = 2 * time.Second
+	next, hasDebts := r.Memory.NextReplay[served.Provider]
+	if !hasDebts {
+		return
+	}
+	deadline = within(budget, deadline)
+	for _, debt := range r.Store.DebtsNamedLike(served) { // These have waited for this very pod.
+		if time.Until(deadline) > leastUseful {
+			replay(r, debt, deadline)
+		}
+	}
+	if !r.Store.Clock.Reached(next) {
+		return
+	}
+	lock, err := r.Store.Lock("replay/"+served.Provider, flock.Now)
+	if err != nil {
+		return
+	}
+	defer lock.Unlock()
+	pauses := map[string]time.Duration{}
+	isWanted := func(debt *store.Record) bool { return debt.Provider == served.Provider && IsDue(r.Store, debt) }
+	for _, attempt := range ReplayAll(r, isWanted, deadline) {
+		pauses[attempt.Debt.Serial] = attempt.Pause
+	}
+	reschedule(r, served.Provider, pauses)
+}
+
+// reschedule notes when a provider's next debt is due. It lists the debts under
+// the memory's lock, so that one which is filed meanwhile is not forgotten.
+func reschedule(r *request.Request, provider string, pauses map[string]time.Duration) {
+	r.Remember(func(m *store.Memory) {
+		listing, err := r.Store.Debts()
+		if err != nil {
+			return
+		}
+		delete(m.NextReplay, provider)
+		for _, debt := range listing.Records {
+			if pause, wasTried := pauses[debt.Serial]; wasTried {
+				debt.Debt.Due = r.Store.Clock.In(pause)
+			}
+			if debt.Provider == provider {
+				scheduleIn(m, r.Store.Clock, provider, debt.Debt.Due)
+			}
+		}
+	})
+}
+
+func scheduleIn(m *store.Memory, c clock.Clock, provider string, due clock.Stamp) {
+	if next, ok := m.NextReplay[provider]; !ok || !c.Reached(next) && c.Since(due) > c.Since(next) {
+		m.NextReplay[provider] = due
+	}
+}
+
+// BeforeReuse replays the debts of the call's own key, whose lock the caller holds.
+func BeforeReuse(r *request.Request, deadline time.Time) {
+	for _, debt := range r.Store.DebtsOf(r.Key()) {
+		debt.State = store.Owed // A DEL for this key will be the new attachment's.
+		replayLocked(r, debt, nil, deadline)
+	}
+}
+
+// BeforeAdd replays the debts that have the pod name of intent, because they
+// must wait for as long as it lives. intent is already visible, so a replay
+// that has not seen it holds a lock that this waits for.
+func BeforeAdd(r *request.Request, intent *store.Record, deadline time.Time) error {
+	for _, debt := range r.Store.DebtsNamedLike(intent) {
+		if debt.Key == intent.Key {
+			continue
+		}
+		lock, err := r.Store.LockAttachment(debt.Key, deadline)
+		if errors.Is(err, flock.ErrBusy) {
+			return cnierr.New(cnierr.TryAgain, "the provider is still tearing down an earlier pod of this name, which could harm this one: try again")
+		}
+		if debt = debt.Reload(); err == nil && debt != nil && time.Until(deadline) > leastUseful {
+			replayLocked(r, debt, intent, deadline)
+		}
+		lock.Unlock()
+	}
+	return nil
+}
+
+func replay(r *request.Request, debt *store.Record, deadline time.Time) Replay {
+	lock, err := r.Store.LockAttachment(debt.Key, flock.Now)
+	if err != nil {
+		return Replay{Debt: debt, Outcome: Waiting, Reason: "its attachment cannot be locked: " + err.Error(), Pause: time.Second}
+	}
+	defer lock.Unlock()
+	fresh := debt.Reload()
+	if fresh == nil {
+		return Replay{Debt: debt, Outcome: Settled, Reason: "another call has dealt with it"}
+	}
+	return replayLocked(r, fresh, nil, within(r.Config.Timeouts.Del, deadline))
+}
+
+// replayLocked makes one attempt on a debt. starting, if set, is an intent that
+// the provider has not seen yet, so it is not in the way.
+func replayLocked(r *request.Request, debt, starting *store.Record, deadline time.Time) Replay {
+	defer debt.Close()
+	entry := EntryOf(debt, "")
+	j := newJob(r, debt, replayCall(r, debt))
+	j.done, j.needsSweep = debt.Debt.Done, !debt.Debt.Swept
+	attempt, didWork := j.attempt(starting, deadline)
+	if attempt.Remains() && r.Store.Age(debt.Debt) > MaxDebtAge {
+		return giveUpDebt(r, debt)
+	}
+	if didWork {
+		entry.Verb, entry.Reason, entry.Swept = calllog.Replay, attempt.Reason, j.swept
+		if attempt.Remains() {
+			entry.Outcome = calllog.Owed
+		}
+		r.Warn(calllog.Append(r.Store.Dir, entry))
+	}
+	return attempt
+}
+
+func (j *job) attempt(starting *store.Record, deadline time.Time) (attempt Replay, didWork bool) {
+	debt := j.rec.Debt
+	attempt = Replay{Debt: j.rec, Outcome: StillOwed, Reason: debt.Reason, Pause: recheck(j.Store.Age(debt))}
+	if j.Store.Has(j.rec.Key) {
+		attempt.Outcome, attempt.Reason = Waiting, "a live attachment has the same container ID and interface"
+		return attempt, false
+	}
+	// While the runtime may still retry, the pod's interface may still have its address.
+	isRetried := j.rec.State == store.Deleting && j.Store.IsLive(j.rec) && j.rec.DelBegan != nil &&
+		j.Store.Clock.Since(*j.rec.DelBegan) < j.Config.Teardown.Patience
+
+	if j.canRun() {
+		live := liveOnes(j.Request, starting)
+		if attempt.Reason = live.obstacleTo(j.rec); attempt.Reason != "" {
+			attempt.Outcome = Waiting
+		} else {
+			j.prev, didWork = live.safeResult(j.rec), true
+			_ = j.unwind(deadline) // Without patience nothing stops it.
+			debt.Attempts++
+			attempt.Reason, attempt.Pause = j.reason(), backOff(debt.Attempts)
+		}
+	} else if !debt.Swept && len(j.pending()) > 0 {
+		j.reasons = append(j.reasons, debt.Reason)
+	}
+	if j.needsSweep && (!isRetried || len(j.pending()) == 0) {
+		j.cleanUp(deadline)
+		didWork = true
+	}
+
+	switch {
+	case j.isFinished():
+		j.Warn(Discard(j.Store, j.rec))
+		return Replay{Debt: j.rec, Outcome: Settled}, true
+	case didWork && attempt.Outcome == Waiting:
+		j.owe(j.rec.State, 0)
+	case didWork:
+		attempt.Reason = j.reason()
+		j.owe(j.rec.State, pauseAfter(debt, attempt))
+	case j.Store.Clock.Since(debt.AgeAt) > time.Hour: // Carry its age over the next reboot.
+		j.owe(j.rec.State, 0)
+	}
+	return attempt, didWork
+}
+
+// pauseAfter backs off only from a provider that ran. One that is absent is
+// tried as soon as it is back.
+func pauseAfter(debt *store.Debt, attempt Replay) time.Duration {
+	if debt.Attempts == 0 {
+		return 0
+	}
+	return attempt.Pause
+}
+
+// replayCall has no namespace, since its path may be another pod's by now.
+func replayCall(r *request.Request, debt *store.Record) chain.Call {
+	call := chain.Call{
+		ContainerID: debt.ContainerID, IfName: debt.IfName, Args: debt.Args, RuntimeConfig: debt.RuntimeConfig,
+		Env: r.Call.Env, Path: r.Call.Path,
+	}
+	// Whoever can write the debt could otherwise choose what runs as root.
+	if safefile.CheckPrivate(r.Store.Dir) != nil {
+		return call
+	}
+	if debt.Path != "" {
+		call.Env = chain.Setenv(call.Env, "PATH", debt.Path)
+	}
+	call.Path = debt.CNIPath
+	return call.WithDirs(r.Call.Dirs()...)
+}
+
+// within returns the earlier of deadline and d from now.
+func within(d time.Duration, deadline time.Time) time.Time {
+	return time.Now().Add(min(d, time.Until(deadline)))
+}

@@ -1,0 +1,51 @@
+// Package node shows and tends the state that the Backstop plugin keeps on a node.
+package node
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	"github.com/cni-backstop/backstop/pkg/internal/chain"
+	"github.com/cni-backstop/backstop/pkg/internal/config"
+	"github.com/cni-backstop/backstop/pkg/internal/conflist"
+	"github.com/cni-backstop/backstop/pkg/internal/request"
+)
+
+// Node is one of Backstop's networks on this machine, with its state folder.
+// Each method reads the state afresh, starts no goroutine, and may be called
+// while the plugin runs.
+type Node struct {
+	config  *config.Config
+	binDirs []string
+}
+
+// Open reads the conflist that holds Backstop's entry. binDirs are the runtime's
+// plugin folders. An empty path means the default settings. Open changes nothing.
+func Open(conflistPath string, binDirs []string) (*Node, error) {
+	if conflistPath == "" {
+		return &Node{config: config.Default(), binDirs: binDirs}, nil
+	}
+	list, err := conflist.Load(conflistPath)
+	if err != nil {
+		return nil, err
+	}
+	c, err := config.FromList(list)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", conflistPath, err)
+	}
+	return &Node{config: c, binDirs: binDirs}, nil
+}
+
+// WithStateDir returns the node with its state in dir, whatever the conflist says.
+func (n *Node) WithStateDir(dir string) *Node {
+	c := *n.config
+	c.StateDir = dir
+	return &Node{config: &c, binDirs: n.binDirs}
+}
+
+// request drops the plugins' stderr: it can hold a whole conf.
+func (n *Node) request() *request.Request {
+	return request.New(n.config, chain.Call{Env: os.Environ(), Path: strings.Join(n.binDirs, ":")}, io.Discard)
+}
