@@ -13,7 +13,7 @@ STAGE     := .cache/stage
 DIST_TOOL  = $(STAGE)/dist -version '$(VERSION)' -epoch $(SOURCE_DATE_EPOCH) -stage $(STAGE) -image '$(IMAGE)'
 HOST_ARCH  = $(shell go env GOHOSTARCH)
 
-.PHONY: image dist install stage-tool stage-share FORCE
+.PHONY: image dist dist-test dist-check install stage-tool stage-share FORCE
 
 image: build stage-tool ## Build this machine's OCI image, bin/backstop-image.tar
 	install -D -t $(STAGE)/$(HOST_ARCH) bin/backstop bin/backstopctl
@@ -31,6 +31,18 @@ install: build stage-share ## Install the programs, units, completions and man p
 		sed 's|=backstopctl |=$(PREFIX)/bin/backstopctl |' "$$unit" >$(STAGE)/unit && \
 		install -D -m 644 $(STAGE)/unit '$(DESTDIR)$(PREFIX)'/lib/systemd/system/"$${unit##*/}" || exit; \
 	done
+
+# DIST_FLAGS has more flags for go test, such as -run Kops. With containerd 2
+# built by `make e2e-deps`, its folder in front of PATH selects it.
+DIST_TEST = PATH="$$PATH:$(CURDIR)/.cache/e2e/kube/bin" \
+	CGO_ENABLED=0 go test -trimpath -tags e2e -count=1 -parallel 4 -timeout 90m ./test/ship $(DIST_FLAGS)
+
+dist-test: ## Test this machine's artifacts and conf/ on real nodes, as root
+	CGO_ENABLED=0 go -C tools test -trimpath ./dist
+	$(DIST_TEST)
+
+dist-check: ## The same with every architecture; slow
+	$(DIST_TEST) -args -arches '$(ARCHES)'
 
 stage-tool:
 	CGO_ENABLED=0 go -C tools build -trimpath -buildvcs=false -o ../$(STAGE)/dist ./dist

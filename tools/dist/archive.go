@@ -56,6 +56,12 @@ func readFile(source, name string) (file, error) {
 	return f, err
 }
 
+// readManual returns the docs and the files that they tell users to copy.
+func readManual(prefix string) ([]file, error) {
+	files, err := readFiles(".", prefix, "LICENSE", "README.md", "conf", "docs")
+	return slices.DeleteFunc(files, func(f file) bool { return path.Ext(f.name) == ".go" }), err
+}
+
 // writeTar writes files as root's, all with the same time.
 func writeTar(w io.Writer, files []file, modified time.Time) error {
 	archive := tar.NewWriter(w)
@@ -83,7 +89,7 @@ func (r release) writeTarball(w io.Writer, arch string) error {
 	if err != nil {
 		return err
 	}
-	sources, err := readFiles(".", "", "LICENSE", "README.md", "conf", "docs")
+	manual, err := readManual("")
 	if err != nil {
 		return err
 	}
@@ -91,5 +97,5 @@ func (r release) writeTarball(w io.Writer, arch string) error {
 	if err != nil {
 		return err
 	}
-	return writeTarGz(w, slices.Concat(programs, sources, shared), r.time)
+	return writeTarGz(w, slices.Concat(programs, manual, shared), r.time)
 }

@@ -36,7 +36,7 @@ func (r release) writeImage(w io.Writer) error {
 		return err
 	}
 	// containerd takes the name from the first; podman and skopeo from the second.
-	name := r.repository + ":" + r.version
+	name := r.imageName()
 	names := map[string]string{"io.containerd.image.name": name, "org.opencontainers.image.ref.name": name}
 	if err := oci.AppendIndex(index, layout.WithAnnotations(names)); err != nil {
 		return err
@@ -50,6 +50,8 @@ func (r release) writeImage(w io.Writer) error {
 	}
 	return writeTar(w, files, r.time)
 }
+
+func (r release) imageName() string { return r.repository + ":" + r.version }
 
 func (r release) image(arch string) (v1.Image, error) {
 	layer, err := r.layer(arch)

@@ -41,6 +41,7 @@ func run() error {
 
 	switch flag.Arg(0) {
 	case "image":
+		fmt.Println(r.imageName())
 		return artifact{*out, r.writeImage}.create()
 	case "release":
 		return r.build(*out)

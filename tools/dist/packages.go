@@ -77,7 +77,7 @@ func (r release) packageFiles(f format, arch string) ([]file, error) {
 	for i := range shared {
 		shared[i].name = strings.Replace(shared[i].name, "/zsh/site-functions/", f.zshDir, 1)
 	}
-	docs, err := readFiles(".", "/usr/share/doc/backstop", "README.md", "conf", "docs")
+	docs, err := readManual("/usr/share/doc/backstop")
 	if err != nil {
 		return nil, err
 	}

@@ -1,0 +1,19 @@
+# Backstop on LinuxKit. Name this file after the one that mounts /var/lib, and
+# set the image to where you pushed Backstop's.
+#
+# The folders are bound where the runtime's container has them, so the paths
+# in the conf are the ones that the runtime sees.
+onboot:
+  - name: backstop
+    image: localhost/backstop:0.1.0
+    # The bridge is node-local, so it is off; see docs/kubernetes.md.
+    command: ["/backstopctl", "install", "--fallback-when", "never"]
+    readonly: true
+    binds:
+      - /var/lib/cni:/var/lib/cni
+      - /var/lib/cni/conf:/etc/cni/net.d
+      - /var/lib/cni/bin:/opt/cni/bin
+    runtime:
+      mkdir:
+        - /var/lib/cni/conf
+        - /var/lib/cni/bin
