@@ -33,7 +33,7 @@ const (
 // needs before calling Run: the node has no network to fetch modules with.
 func Run(t *testing.T, body func(t *testing.T, n *Node)) {
 	t.Helper()
-	if inside() {
+	if Inside() {
 		if os.Getenv(testVariable) != t.Name() {
 			t.Fatal("sandbox.Run was called on another test's node")
 		}
@@ -85,7 +85,7 @@ func testArgs(name string) []string {
 // and exits with its status. On the node it returns, and a failure of the Node
 // ends the program with status 1.
 func Enter() *Node {
-	if inside() {
+	if Inside() {
 		return &Node{t: program{}}
 	}
 	err := available()
@@ -113,9 +113,9 @@ func (program) Fatalf(format string, args ...any) {
 	os.Exit(1)
 }
 
-// inside also checks the parent, because a Node rewrites /etc/cni and ends
-// processes: a stray variable must not be enough to get one.
-func inside() bool {
+// Inside reports whether this process runs on a node. A Node rewrites /etc/cni
+// and ends processes, so a stray variable must not be enough to get one.
+func Inside() bool {
 	if os.Getenv(stageVariable) != stageNode || os.Getppid() != 1 {
 		return false
 	}

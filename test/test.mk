@@ -1,0 +1,15 @@
+# The same flags as the build, so that all of them share one build cache.
+TESTFLAGS ?=
+GOTEST    := CGO_ENABLED=0 go test -trimpath -parallel 4
+GORUN     := CGO_ENABLED=0 go run -trimpath -buildvcs=false
+
+.PHONY: test demo corpus
+test: ## Run every test but the end-to-end ones
+	$(GOTEST) $(TESTFLAGS) $$(go list ./... | grep -v /test/e2e)
+
+demo: ## Show Backstop at work on a throw-away node
+	@$(GORUN) ./test/demo
+
+corpus: ## Compare Backstop with a direct call for every conf under CORPUS=DIR
+	@test -n "$(CORPUS)" || { echo 'usage: make corpus CORPUS=DIR' >&2; exit 2; }
+	@$(GORUN) ./test/corpus "$(CORPUS)"
