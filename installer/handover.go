@@ -1,0 +1,65 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/cni-backstop/backstop/pkg/agent"
+)
+
+func newHandoverCommand() *cobra.Command {
+	var opts agent.HandoverOptions
+	cmd := &cobra.Command{
+		Use:   "handover",
+		Short: "Move this node's pods from the bridge to the provider, once",
+		Long: `Evict the pods on the bridge, one at a time, so that their replacements start on the
+provider. Evictions honour disruption budgets and grace periods.
+
+Only pods that a controller will recreate are moved. The rest are listed: a Job's,
+those with no controller, and those annotated cni-backstop.github.io/handover=false.
+
+It exits with 1 if the provider cannot take pods, or if time runs out.`,
+		Example: `  backstopctl handover --dry-run
+  backstopctl handover --all     # after a change of provider`,
+		Args: cobra.NoArgs,
+	}
+	target, out := addTargetFlags(cmd), addOutputFlag(cmd)
+	cmd.Flags().BoolVar(&opts.All, "all", false, "also move the pods that a previous provider attached")
+	cmd.Flags().BoolVar(&opts.DryRun, "dry-run", false, "list the pods and evict none")
+	timeout := cmd.Flags().Duration("timeout", 10*time.Minute, "when to give up on pods that cannot be evicted yet")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if *timeout <= 0 {
+			return usagef("--timeout must be more than zero")
+		}
+		ctx, cancel := context.WithTimeoutCause(cmd.Context(), *timeout, fmt.Errorf("--timeout of %v has passed", *timeout))
+		defer cancel()
+		opts.Target, opts.Log = target(), slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
+		moves, err := agent.Handover(ctx, opts)
+		if err != nil && len(moves) == 0 {
+			return err
+		}
+		report := struct {
+			Pods []agent.Move `json:"pods"`
+		}{moves}
+		return errors.Join(err, out.print(cmd, report, func(w io.Writer) { printMoves(w, moves) }))
+	}
+	return cmd
+}
+
+func printMoves(w io.Writer, moves []agent.Move) {
+	if len(moves) == 0 {
+		fmt.Fprintln(w, "No pod needs to move.")
+		return
+	}
+	var rows [][]string
+	for _, move := range moves {
+		rows = append(rows, []string{move.Pod, move.Network, string(move.Outcome), move.Reason})
+	}
+	printTable(w, []string{"POD", "NETWORK", "OUTCOME", "REASON"}, rows)
+}

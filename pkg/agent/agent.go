@@ -1,0 +1,102 @@
+// Package agent does what a CNI plugin cannot, because it runs only when it is
+// called: it replays owed DELs, moves pods off the bridge, puts back Backstop's
+// own files, and tells the cluster about a missing provider.
+//
+// The plugin never needs the agent, and the agent's local work needs no API server.
+package agent
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"log/slog"
+	"net"
+	"os"
+	"strings"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/cni-backstop/backstop/pkg/install"
+	"github.com/cni-backstop/backstop/pkg/internal/kube"
+	"github.com/cni-backstop/backstop/pkg/internal/onhost"
+)
+
+// Target says which node to act on. The zero value suits a process on a standard node.
+type Target struct {
+	// Hints locate the node's CNI files.
+	Hints install.Hints
+	// InContainer makes all work on the node run through [OnHost].
+	InContainer bool
+	// Kubeconfig is a file of credentials. By default the pod's are used, or else the kubelet's.
+	Kubeconfig string
+	// NodeName is the name of the Node object, by default the host name.
+	NodeName string
+}
+
+// Options configure [Run].
+type Options struct {
+	Target
+	// Listen is the TCP address for /metrics and /healthz. If empty, none is opened.
+	Listen string
+	// Handover evicts pods from the bridge once the provider is complete.
+	Handover bool
+	// Taint keeps a NoSchedule taint on the node while the provider is not complete.
+	Taint bool
+	// Log defaults to slog's default logger.
+	Log *slog.Logger
+}
+
+// OnHost runs work in the mount and network namespaces of PID 1. Processes that
+// work starts are in them too, but goroutines are not.
+func OnHost(work func() error) error { return onhost.Do(work) }
+
+func (t Target) onNode(work func() error) error {
+	if t.InContainer {
+		return OnHost(work)
+	}
+	return work()
+}
+
+func (t Target) connect() (*kube.Client, error) {
+	name := t.NodeName
+	if name == "" {
+		host, err := os.Hostname()
+		if err != nil {
+			return nil, fmt.Errorf("find the node's name: %w", err)
+		}
+		name = strings.ToLower(host) // as the kubelet does
+	}
+	return kube.Connect(t.Kubeconfig, name)
+}
+
+// Run works until ctx ends, and removes nothing when it does. It returns an
+// error only if it cannot start; later trouble is logged and tried again.
+//
+// One loop observes the node and publishes snapshots. The others each act on the
+// latest, so a hung provider and an absent API server hold up nothing else.
+func Run(ctx context.Context, opts Options) error {
+	log := cmp.Or(opts.Log, slog.Default())
+	var listener net.Listener
+	if opts.Listen != "" {
+		var err error
+		if listener, err = new(net.ListenConfig).Listen(ctx, "tcp", opts.Listen); err != nil {
+			return fmt.Errorf("open the port for metrics (--listen changes it): %w", err)
+		}
+	}
+	board := newBoard()
+	metrics := newMetrics(board)
+	group, ctx := errgroup.WithContext(ctx)
+	onNode := func(loop func(context.Context) error) {
+		group.Go(func() error { return opts.onNode(func() error { return loop(ctx) }) })
+	}
+	onNode(newObserver(opts.Hints, board, metrics, log).run)
+	onNode(newReplayer(board, log).run)
+	group.Go(func() error { return newReporter(opts, board, metrics, log).run(ctx) })
+	if opts.Handover {
+		group.Go(func() error { return keepHandingOver(ctx, opts.Target, board, metrics, log) })
+	}
+	if listener != nil {
+		group.Go(func() error { return metrics.serve(ctx, listener) })
+	}
+	return group.Wait()
+}

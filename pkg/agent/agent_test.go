@@ -1,0 +1,166 @@
+package agent
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/fsnotify/fsnotify"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/cni-backstop/backstop/pkg/install"
+	"github.com/cni-backstop/backstop/pkg/node"
+)
+
+var (
+	acme    = node.Provider{State: node.ProviderComplete, Network: "acme", Plugins: []string{"acme", "portmap"}}
+	failing = node.Provider{State: node.ProviderComplete, Network: "acme", LastAddFailed: true}
+	missing = node.Provider{State: node.ProviderMissing, Reason: "no conf"}
+)
+
+func installed(status node.Status) *snapshot {
+	return &snapshot{installed: true, status: &status, addError: "agent down"}
+}
+
+func TestReport(t *testing.T) {
+	for reason, tc := range map[string]struct {
+		snapshot *snapshot
+		status   corev1.ConditionStatus
+		message  string
+		tainted  bool
+	}{
+		"ProviderComplete":     {installed(node.Status{Provider: acme}), "True", "acme", false},
+		"ProviderFailing":      {installed(node.Status{Provider: failing}), "False", "agent down", false},
+		"ProviderMissing":      {installed(node.Status{Provider: missing}), "False", "no conf", true},
+		"ProviderBroken":       {installed(node.Status{Provider: node.Provider{State: node.ProviderBroken, Reason: "line 2"}}), "False", "line 2", true},
+		"BackstopFilesMissing": {&snapshot{installed: true, missing: []string{"/conf"}}, "Unknown", "/conf", false},
+		"BackstopUnreadable":   {&snapshot{installed: true, err: errors.New("bad key")}, "Unknown", "bad key", false},
+		"BackstopNotInstalled": {&snapshot{layout: &install.Layout{Conflist: "/conf"}}, "", "/conf", false},
+	} {
+		got := tc.snapshot.report()
+		if got.reason != reason || got.status != tc.status || !strings.Contains(got.message, tc.message) || got.unschedulable != tc.tainted {
+			t.Errorf("%s: report = %+v", reason, got)
+		}
+		if obstacle := tc.snapshot.obstacle(); (obstacle == "") != (tc.status == "True") {
+			t.Errorf("%s: the obstacle to a handover is %q", reason, obstacle)
+		}
+	}
+}
+
+func TestEventsMarkFaultsAndTheirEndWithoutFlooding(t *testing.T) {
+	fine := report{status: "True", reason: "Complete"}
+	fault, reworded := report{status: "False", reason: "Failing", message: "a"}, report{status: "False", reason: "Failing", message: "b"}
+	for name, tc := range map[string]struct {
+		before, now report
+		since       time.Duration
+		want        bool
+	}{
+		"a healthy start":      {report{}, fine, time.Hour, false},
+		"a fault":              {fine, fault, 0, true},
+		"the same fault":       {fault, fault, reassert - 1, false},
+		"a lasting fault":      {fault, fault, reassert, true},
+		"other words, at once": {fault, reworded, time.Second, false},
+		"other words, later":   {fault, reworded, time.Minute, true},
+		"the end of the fault": {fault, fine, 0, true},
+	} {
+		if got := deservesEvent(tc.before, tc.now, tc.since); got != tc.want {
+			t.Errorf("%s: Event = %t", name, got)
+		}
+	}
+}
+
+func TestStrandedPods(t *testing.T) {
+	pod := func(name, via, network, plugin string) node.Attachment {
+		return node.Attachment{Pod: name, IfName: "eth0", State: node.Attached, Via: via, Network: network, Plugins: []string{plugin}}
+	}
+	secondary, starting := pod("secondary", node.ViaProvider, "storage", "macvlan"), pod("starting", node.ViaFallback, "", "")
+	secondary.IfName, starting.State = "net1", "intent"
+	s := installed(node.Status{Provider: acme, Attachments: []node.Attachment{
+		pod("bridge", node.ViaFallback, "backstop-fallback", ""), pod("current", node.ViaProvider, "acme", "acme"),
+		pod("other-name", node.ViaProvider, "old", "acme"), pod("other-plugin", node.ViaProvider, "acme", "old"), secondary, starting,
+	}})
+	for all, want := range map[bool][]string{false: {"bridge"}, true: {"bridge", "other-name", "other-plugin"}} {
+		var got []string
+		for _, a := range s.attachments(all) {
+			if a.Stranded {
+				got = append(got, a.Pod)
+			}
+		}
+		if !slices.Equal(got, want) {
+			t.Errorf("with all=%t the stranded pods are %q, want %q", all, got, want)
+		}
+	}
+}
+
+func TestReplayerSkipsBackOffOnlyWhenTheProviderReturns(t *testing.T) {
+	debts, bridge := []node.Debt{{}}, node.Fallback{Bridge: "backstop0"}
+	var r replayer
+	now := time.Now()
+	for _, step := range []struct {
+		name      string
+		after     time.Duration
+		status    node.Status
+		pass, all bool
+	}{
+		{"start", 0, node.Status{Provider: acme}, true, true},
+		{"idle", resync, node.Status{Provider: acme}, false, false},
+		{"debts of a failing provider", 0, node.Status{Provider: failing, Debts: debts}, true, false},
+		{"it returns", 0, node.Status{Provider: acme, Debts: debts}, true, true},
+		{"a debt stays", 0, node.Status{Provider: acme, Debts: debts}, true, false},
+		{"an idle bridge", 0, node.Status{Provider: acme, Fallback: bridge}, true, false},
+		{"a bridge in use", 0, node.Status{Provider: acme, Fallback: bridge, Attachments: []node.Attachment{{Via: node.ViaFallback}}}, false, false},
+		{"a bridge that is still needed", 0, node.Status{Provider: missing, Fallback: bridge}, false, false},
+		{"much later", tidyInterval, node.Status{Provider: missing}, true, false},
+	} {
+		now = now.Add(step.after)
+		if pass, all := r.decide(now, installed(step.status)); pass != step.pass || all != step.all {
+			t.Errorf("%s: pass = %t, all = %t", step.name, pass, all)
+		}
+	}
+}
+
+func TestRestoreBudgetIsPerFileAndRecovers(t *testing.T) {
+	budget, start, conf := restoreBudget{}, time.Now(), []string{"conf"}
+	for range maxRestores {
+		if !budget.allows(start, conf) {
+			t.Fatal("refused within the budget")
+		}
+		budget.spend(start, conf)
+	}
+	if budget.allows(start.Add(restoreWindow-1), conf) {
+		t.Error("allowed over the budget")
+	}
+	if !budget.allows(start, []string{"binary"}) || !budget.allows(start.Add(restoreWindow), conf) {
+		t.Error("refused another file, or after the window")
+	}
+}
+
+func TestFoldersFollowAPathIntoExistence(t *testing.T) {
+	watcher, err := fsnotify.NewWatcher()
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer watcher.Close()
+	root, f := t.TempDir(), folders{Watcher: watcher}
+	for _, path := range []string{"cni", "cni/net.d", "cni/net.d/entry"} {
+		err := errors.Join(f.watch([]string{filepath.Join(root, "cni/net.d")}), os.Mkdir(filepath.Join(root, path), 0o755))
+		if err != nil {
+			t.Fatal(err)
+		}
+		select {
+		case event := <-f.Events:
+			if !f.concerns(event.Name) || event.Name != filepath.Join(root, path) {
+				t.Errorf("for %s the event is %v, of concern: %t", path, event, f.concerns(event.Name))
+			}
+		case <-time.After(time.Minute):
+			t.Fatalf("no event for %s", path)
+		}
+	}
+	if f.concerns(filepath.Join(root, "cn")) || len(f.WatchList()) != 1 {
+		t.Errorf("a neighbour is of concern, or old watches stay: %q", f.WatchList())
+	}
+}

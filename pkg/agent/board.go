@@ -1,0 +1,100 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"math/rand/v2"
+	"sync"
+	"time"
+
+	"github.com/cni-backstop/backstop/pkg/internal/kube"
+)
+
+// board passes what the observer sees to the loops that act on it.
+type board struct {
+	// events wait here for the reporter. While the API server is away, the newest are dropped.
+	events chan kube.Event
+
+	mu      sync.Mutex
+	latest  *snapshot
+	changed chan struct{}
+}
+
+func newBoard() *board {
+	return &board{events: make(chan kube.Event, 16), changed: make(chan struct{})}
+}
+
+func (b *board) publish(s *snapshot) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	close(b.changed)
+	b.latest, b.changed = s, make(chan struct{})
+}
+
+// read returns the latest snapshot, nil before the first, and a channel that the next one closes.
+func (b *board) read() (*snapshot, <-chan struct{}) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.latest, b.changed
+}
+
+// follow calls act with each snapshot, skipping those that came while it was busy.
+// If act returns a delay other than zero, it is also called again after that.
+func (b *board) follow(ctx context.Context, act func(*snapshot) time.Duration) {
+	for ctx.Err() == nil {
+		s, changed := b.read()
+		var again <-chan time.Time
+		if s != nil {
+			if delay := act(s); delay > 0 {
+				again = time.After(delay)
+			}
+		}
+		select {
+		case <-ctx.Done():
+		case <-changed:
+		case <-again:
+		}
+	}
+}
+
+func (b *board) announce(e kube.Event) {
+	select {
+	case b.events <- e:
+	default:
+	}
+}
+
+func sleep(ctx context.Context, d time.Duration) {
+	select {
+	case <-ctx.Done():
+	case <-time.After(d):
+	}
+}
+
+// trouble logs the failures of one recurring job without repeating itself, and paces its retries.
+type trouble struct {
+	log   *slog.Logger
+	job   string
+	last  string
+	pause time.Duration
+}
+
+// note takes the job's latest outcome, and returns how long to wait if it failed.
+func (t *trouble) note(err error) time.Duration {
+	const minPause, maxPause = time.Second, 30 * time.Second
+	switch {
+	case err == nil:
+		if t.last != "" {
+			t.log.Info("able to " + t.job + " again")
+		}
+		t.last, t.pause = "", 0
+		return 0
+	case err.Error() != t.last && !errors.Is(err, context.Canceled):
+		t.last = err.Error()
+		t.log.Warn("cannot "+t.job, "error", err)
+	}
+	t.pause = min(max(2*t.pause, minPause), maxPause)
+	// Jitter keeps a whole cluster's agents from returning to the API server at once.
+	return t.pause + rand.N(t.pause/4)
+}

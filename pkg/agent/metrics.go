@@ -1,0 +1,149 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/cni-backstop/backstop/pkg/internal/calllog"
+	"github.com/cni-backstop/backstop/pkg/node"
+)
+
+// stale is the age at which a snapshot shows that the observer is stuck.
+const stale = 8 * resync
+
+var (
+	installedDesc = prometheus.NewDesc("backstop_installed", "Whether Backstop is installed.", nil, nil)
+	missingDesc   = prometheus.NewDesc("backstop_missing_files", "Files of Backstop's that are gone and were not put back.", nil, nil)
+	stateDesc     = prometheus.NewDesc("backstop_provider_state", "1 for the state that the provider is in.", []string{"state"}, nil)
+	failingDesc   = prometheus.NewDesc("backstop_provider_failing", "Whether the provider's latest ADD failed.", nil, nil)
+	podsDesc      = prometheus.NewDesc("backstop_pods", "Attachments, by the network that serves them.", []string{"via", "network"}, nil)
+	debtsDesc     = prometheus.NewDesc("backstop_debts", "Teardowns that are still owed.", nil, nil)
+	debtAgeDesc   = prometheus.NewDesc("backstop_oldest_debt_age_seconds", "Age of the oldest debt, or 0.", nil, nil)
+
+	providerStates = []string{node.ProviderComplete, node.ProviderMissing, node.ProviderIncomplete, node.ProviderBroken, node.ProviderLoop}
+	timedVerbs     = []string{"ADD", "DEL", "CHECK", "STATUS", "GC", calllog.Replay}
+)
+
+// metrics counts what the call log and the agent do. Gauges come from the latest snapshot.
+type metrics struct {
+	board    *board
+	registry *prometheus.Registry
+
+	calls                                *prometheus.HistogramVec
+	sweeps, givenUp, restores, evictions prometheus.Counter
+	apiReachable                         prometheus.Gauge
+}
+
+func newMetrics(b *board) *metrics {
+	registry := prometheus.NewRegistry()
+	factory := promauto.With(registry)
+	counter := func(name, help string) prometheus.Counter {
+		return factory.NewCounter(prometheus.CounterOpts{Name: name, Help: help})
+	}
+	m := &metrics{
+		board: b, registry: registry,
+		calls: factory.NewHistogramVec(prometheus.HistogramOpts{
+			Name: "backstop_call_duration_seconds", Help: "Duration of calls and replays, the provider's time included.",
+			Buckets: []float64{.005, .01, .025, .05, .1, .25, .5, 1, 2.5, 5, 15, 45, 120},
+		}, []string{"verb", "via", "outcome"}),
+		sweeps:    counter("backstop_sweeps_total", "Teardowns that ended with a sweep."),
+		givenUp:   counter("backstop_debts_given_up_total", "Debts that were dropped unpaid."),
+		restores:  counter("backstop_restored_files_total", "Files of Backstop's that the agent put back."),
+		evictions: counter("backstop_evictions_total", "Pods that the agent evicted from the bridge."),
+		apiReachable: factory.NewGauge(prometheus.GaugeOpts{
+			Name: "backstop_api_reachable", Help: "Whether the latest report to the API server succeeded.",
+		}),
+	}
+	registry.MustRegister(m, collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	return m
+}
+
+func (m *metrics) count(e calllog.Entry) {
+	if slices.Contains(timedVerbs, e.Verb) {
+		m.calls.WithLabelValues(e.Verb, e.Via, e.Outcome).Observe(e.DurationMS / 1000)
+	}
+	m.sweeps.Add(oneIf(e.Swept))
+	m.givenUp.Add(oneIf(e.Verb == calllog.GiveUp))
+}
+
+func (m *metrics) setReporting(ok bool) { m.apiReachable.Set(oneIf(ok)) }
+
+func oneIf(condition bool) float64 {
+	if condition {
+		return 1
+	}
+	return 0
+}
+
+// Describe implements [prometheus.Collector].
+func (m *metrics) Describe(out chan<- *prometheus.Desc) {
+	for _, desc := range []*prometheus.Desc{installedDesc, missingDesc, stateDesc, failingDesc, podsDesc, debtsDesc, debtAgeDesc} {
+		out <- desc
+	}
+}
+
+// Collect implements [prometheus.Collector].
+func (m *metrics) Collect(out chan<- prometheus.Metric) {
+	s, _ := m.board.read()
+	if s == nil {
+		return
+	}
+	gauge := func(desc *prometheus.Desc, value float64, labels ...string) {
+		out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, value, labels...)
+	}
+	gauge(installedDesc, oneIf(s.installed))
+	gauge(missingDesc, float64(len(s.missing)))
+	if s.status == nil {
+		return
+	}
+	for _, state := range providerStates {
+		gauge(stateDesc, oneIf(state == s.status.Provider.State), state)
+	}
+	gauge(failingDesc, oneIf(s.status.Provider.LastAddFailed))
+	gauge(debtsDesc, float64(len(s.status.Debts)))
+	var oldest int64
+	for _, debt := range s.status.Debts {
+		oldest = max(oldest, debt.AgeSeconds)
+	}
+	gauge(debtAgeDesc, float64(oldest))
+	pods := map[[2]string]float64{}
+	for _, a := range s.status.Attachments {
+		pods[[2]string{a.Via, strings.ToValidUTF8(a.Network, "?")}]++
+	}
+	for labels, count := range pods {
+		gauge(podsDesc, count, labels[:]...)
+	}
+}
+
+// health is about the agent alone: restarting it cures neither a provider nor an API server.
+func (m *metrics) health(w http.ResponseWriter, _ *http.Request) {
+	if s, _ := m.board.read(); s == nil || time.Since(s.taken) > stale {
+		http.Error(w, "the agent has not looked at the node lately", http.StatusServiceUnavailable)
+		return
+	}
+	fmt.Fprintln(w, "ok")
+}
+
+func (m *metrics) serve(ctx context.Context, listener net.Listener) error {
+	mux := http.NewServeMux()
+	// A compressor would hold more memory than the page is long.
+	mux.Handle("GET /metrics", promhttp.HandlerFor(m.registry, promhttp.HandlerOpts{DisableCompression: true}))
+	mux.HandleFunc("GET /healthz", m.health)
+	server := &http.Server{Handler: mux, ReadTimeout: 10 * time.Second, WriteTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute}
+	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
+	if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+		return fmt.Errorf("serve metrics: %w", err)
+	}
+	return nil
+}
