@@ -65,6 +65,9 @@ func withLock(dir string, do func() error) error {
 // checkFolders finds what would stop the plan, before its first step.
 func (p *plan) checkFolders() error {
 	for _, s := range p.steps {
+		if s.do != nil {
+			continue
+		}
 		dir := filepath.Dir(s.Path)
 		nearest := nearestExisting(dir)
 		var fs unix.Statfs_t

@@ -56,6 +56,8 @@ type step struct {
 	mode    fs.FileMode
 	// prove judges the new file before it takes its name. It may be nil.
 	prove func(path string) error
+	// do is set for a change to the kernel, not to a file.
+	do func() error
 }
 
 func text(data []byte) *io.SectionReader {
@@ -80,7 +82,7 @@ func (p *plan) put(path string, content *io.SectionReader, mode fs.FileMode, pro
 			return
 		}
 	}
-	p.steps = append(p.steps, step{Change{action, p.entry(path)}, content, mode, prove})
+	p.steps = append(p.steps, step{Change: Change{action, p.entry(path)}, content: content, mode: mode, prove: prove})
 }
 
 // remove plans to remove path, and all below it, if it is there.
@@ -141,6 +143,9 @@ func removeBackwards(paths []string) {
 }
 
 func (s step) apply() (created []string, err error) {
+	if s.do != nil {
+		return nil, s.do()
+	}
 	if s.Action == Remove {
 		if err := os.RemoveAll(s.Path); err != nil {
 			return nil, err

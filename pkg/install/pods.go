@@ -44,7 +44,7 @@ func readPods(l *layout.Layout) (*pods, error) {
 	p.store = store.Open(l.Root.Path(p.stateDir))
 	p.debts = p.store.CountDebts()
 	listing, err := p.store.Records()
-	if err == nil && len(listing.Records) > 0 {
+	if err == nil && (len(listing.Records) > 0 || len(p.store.Memory().Bridges) > 0) {
 		err = hostns.Verify(p.runtimeIdentity())
 	}
 	if err != nil {

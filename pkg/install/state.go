@@ -1,12 +1,16 @@
 package install
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 	"slices"
+	"time"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/cni-backstop/backstop/pkg/internal/bridge"
+	"github.com/cni-backstop/backstop/pkg/internal/config"
 	"github.com/cni-backstop/backstop/pkg/internal/safefile"
 )
 
@@ -44,4 +48,27 @@ func isMountOrLink(path string) bool {
 		return !os.IsNotExist(err)
 	}
 	return stat.Mode&unix.S_IFMT == unix.S_IFLNK || stat.Attributes&unix.STATX_ATTR_MOUNT_ROOT != 0
+}
+
+// planBridgeRemoval takes down the bridges that no pod is on, with their rules.
+func (p *pods) planBridgeRemoval(plan *plan) {
+	if len(p.onBridge) > 0 {
+		return
+	}
+	memory := p.store.Memory()
+	for name, known := range memory.Bridges {
+		if !known.Up {
+			continue
+		}
+		b := bridge.Bridge{Store: p.store, Network: known.Network, Settings: config.Fallback{Bridge: name}, Path: os.Getenv("PATH")}
+		plan.steps = append(plan.steps, step{Change: Change{Remove, "/sys/class/net/" + name}, do: func() error {
+			var errs []error
+			for _, key := range p.gone {
+				if b.Holds(key) { // The pod was deleted after a forced uninstall.
+					errs = append(errs, b.Detach(key, nil, time.Now().Add(lockPatience)))
+				}
+			}
+			return errors.Join(append(errs, b.FreeOrphans(time.Now().Add(lockPatience)), b.RemoveIfIdle(memory))...)
+		}})
+	}
 }

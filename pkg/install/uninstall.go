@@ -106,6 +106,7 @@ func (u *uninstaller) planCleaning() (*plan, error) {
 	if !u.opts.DryRun {
 		pods.planHandBack(p) // For pods that started while the runtime still had the conf.
 	}
+	pods.planBridgeRemoval(p)
 	if cached := pods.planCachePruning(p); cached > 0 {
 		p.note("The plugin and its state stay while the runtime's cache names them, for %s. Uninstall again once those are deleted.", count(cached, "pod"))
 		return p, nil

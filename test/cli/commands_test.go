@@ -119,13 +119,20 @@ func findings(ts *testscript.TestScript, want []string) {
 }
 
 // nodeFiles describes the node's CNI files so that any write shows.
-func nodeFiles() (lines []string) {
+func nodeFiles() []string {
+	return describeFiles(func(info fs.FileInfo) string { return fmt.Sprint(info.Size(), inodeOf(info), info.ModTime()) })
+}
+
+func inodeOf(info fs.FileInfo) uint64 { return info.Sys().(*syscall.Stat_t).Ino }
+
+// describeFiles lists the node's CNI folders, and each file with its mode and detail.
+func describeFiles(detail func(fs.FileInfo) string) (lines []string) {
 	for _, root := range []string{"/etc/cni", "/opt/cni", "/var/lib/cni"} {
 		_ = filepath.WalkDir(root, func(path string, _ fs.DirEntry, _ error) error {
 			if info, err := os.Lstat(path); err == nil && info.IsDir() {
 				lines = append(lines, path)
 			} else if err == nil {
-				lines = append(lines, fmt.Sprint(path, " ", info.Size(), info.Mode(), info.Sys().(*syscall.Stat_t).Ino, info.ModTime()))
+				lines = append(lines, fmt.Sprint(path, " ", info.Mode(), " ", detail(info)))
 			}
 			return nil
 		})

@@ -1,0 +1,123 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/cni-backstop/backstop/pkg/node"
+)
+
+func newDebtsCommand() *cobra.Command {
+	// With no verb, debts lists.
+	cmd := newDebtsListCommand()
+	cmd.Use, cmd.Short = "debts", "List or forget the clean-up that is still owed"
+	cmd.Example = "  backstopctl debts\n  backstopctl debts forget default/web"
+	cmd.AddCommand(newDebtsListCommand(), newDebtsForgetCommand())
+	return cmd
+}
+
+func newDebtsListCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "list",
+		Short:   "List the debts",
+		Long:    "A debt is a provider's DEL that could not be done when its pod was deleted.",
+		Example: "  backstopctl debts list -o json",
+		Args:    cobra.NoArgs,
+	}
+	flags := addNodeFlags(cmd)
+	output := addOutputFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		_, status, err := flags.status(cmd)
+		if err != nil {
+			return err
+		}
+		return output.print(cmd, status.Debts, func(w io.Writer) { printDebts(w, status.Debts) })
+	}
+	return cmd
+}
+
+func printDebts(w io.Writer, debts []node.Debt) {
+	if len(debts) == 0 {
+		fmt.Fprintln(w, "No debts.")
+		return
+	}
+	var rows [][]string
+	for _, d := range debts {
+		rows = append(rows, []string{
+			d.ID, debtor(d), d.Network, cmp.Or(strings.Join(d.Plugins, ","), "sweep"),
+			strconv.Itoa(d.Attempts), age(time.Duration(d.AgeSeconds) * time.Second), d.Reason,
+		})
+	}
+	printTable(w, []string{"DEBT", "POD", "NETWORK", "OWED", "TRIES", "AGE", "REASON"}, rows)
+}
+
+func debtor(d node.Debt) string { return cmp.Or(d.Pod, shortID(d.ContainerID)) }
+
+func newDebtsForgetCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "forget (DEBT | NAMESPACE/POD | CONTAINER)... | --all",
+		Short: "Drop debts unpaid",
+		Long: `Forget drops debts whose provider is gone for good, and logs that it did.
+Whatever that provider still holds for those pods is then never freed.`,
+		Example: "  backstopctl debts forget default/web\n  backstopctl debts forget --all",
+	}
+	flags := addNodeFlags(cmd)
+	all := cmd.Flags().Bool("all", false, "forget every debt")
+	output := addOutputFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, names []string) error {
+		if *all == (len(names) > 0) {
+			return usagef("name the debts to forget, or give --all")
+		}
+		n, status, err := flags.status(cmd)
+		if err != nil {
+			return err
+		}
+		chosen, err := chooseDebts(status.Debts, names)
+		if err != nil {
+			return err
+		}
+		forgotten, err := forget(n, chosen)
+		return errors.Join(err, output.print(cmd, forgotten, func(w io.Writer) {
+			for _, d := range forgotten {
+				fmt.Fprintln(w, plain(fmt.Sprintf("forgot %s (%s)", d.ID, debtor(d))))
+			}
+		}))
+	}
+	return cmd
+}
+
+// chooseDebts returns the named debts, or all if there are no names.
+func chooseDebts(debts []node.Debt, names []string) ([]node.Debt, error) {
+	isNamed := func(d node.Debt, name string) bool {
+		return name != "" && slices.Contains([]string{d.ID, d.Pod, d.ContainerID, shortID(d.ContainerID)}, name)
+	}
+	for _, name := range names {
+		if !slices.ContainsFunc(debts, func(d node.Debt) bool { return isNamed(d, name) }) {
+			return nil, fmt.Errorf("no debt matches %q, so none was forgotten: 'backstopctl debts' lists them", name)
+		}
+	}
+	return slices.DeleteFunc(debts, func(d node.Debt) bool {
+		return len(names) > 0 && !slices.ContainsFunc(names, func(name string) bool { return isNamed(d, name) })
+	}), nil
+}
+
+func forget(n *node.Node, debts []node.Debt) ([]node.Debt, error) {
+	forgotten := []node.Debt{}
+	var errs []error
+	for _, d := range debts {
+		if err := n.Forget(d.ID); err != nil {
+			errs = append(errs, err)
+		} else {
+			forgotten = append(forgotten, d)
+		}
+	}
+	return forgotten, errors.Join(errs...)
+}
