@@ -1,0 +1,129 @@
+package containerd_test
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/cni-backstop/backstop/test/internal/binaries"
+	"github.com/cni-backstop/backstop/test/internal/lab"
+)
+
+// None of these nodes has an API server.
+
+func (n node) startAgent() (stop func()) {
+	n.t.Helper()
+	stop = n.Daemon(n.t, n.ctl, "agent")
+	n.await("the agent is healthy", func() error {
+		_, err := n.fetch("/healthz")
+		return err
+	})
+	return stop
+}
+
+func (n node) await(what string, condition func() error) {
+	n.t.Helper()
+	lab.Eventually(n.t, time.Minute, what, condition)
+}
+
+func (n node) fetch(path string) (string, error) {
+	return n.Try("busybox", "wget", "-qO-", "http://127.0.0.1:9745"+path)
+}
+
+func (n node) awaitMetrics(lines ...string) {
+	n.t.Helper()
+	n.await("the metrics agree", func() error {
+		metrics, err := n.fetch("/metrics")
+		for _, line := range lines {
+			if !strings.Contains(metrics, "\n"+line+"\n") {
+				err = errors.Join(err, fmt.Errorf("no %s in\n%s", line, metrics))
+			}
+		}
+		return err
+	})
+}
+
+func (n node) awaitFile(path string, want bool) {
+	n.t.Helper()
+	n.await(fmt.Sprintf("%s exists: %t", path, want), func() error {
+		if n.has(path) != want {
+			return errors.New("not so")
+		}
+		return nil
+	})
+}
+
+func TestAgentPaysDebtsAndRemovesTheIdleBridge(t *testing.T) {
+	n := newNode(t, "--teardown-retain=false")
+	n.startAgent()
+	early := n.run("early", "198.1")
+	n.awaitMetrics(`backstop_provider_state{state="missing"} 1`, `backstop_pods{network="backstop-fallback",via="fallback"} 1`)
+
+	n.stop(early)
+	n.installProvider()
+	n.awaitMetrics(`backstop_provider_state{state="complete"} 1`)
+	orphan := n.run("orphan", "10.244.0.")
+	n.awaitFile("/sys/class/net/backstop0", false)
+
+	n.removeProviderBinaries()
+	n.stop(orphan)
+	n.awaitMetrics("backstop_debts 1", "backstop_sweeps_total 1",
+		`backstop_call_duration_seconds_count{outcome="ok",verb="ADD",via="provider"} 1`)
+
+	n.installProvider()
+	n.awaitMetrics("backstop_debts 0", "backstop_oldest_debt_age_seconds 0", "backstop_api_reachable 0")
+}
+
+func TestAgentRestoresFilesButDoesNotFight(t *testing.T) {
+	n := newNode(t, "--fallback-hold=7s")
+	conf := n.ReadFile(t, backstopConf)
+	n.startAgent()
+
+	n.Remove(t, lab.BinDir, backstopConf)
+	n.awaitFile(backstopConf, true)
+	if got := n.ReadFile(t, backstopConf); got != conf {
+		t.Errorf("the restored conf is\n%s\nwant\n%s", got, conf)
+	}
+	n.AwaitNetwork(t, "backstop")
+	n.stop(n.run("after-restore", "198.1"))
+
+	for range 3 {
+		n.awaitFile(backstopConf, true)
+		n.Run(t, "mv", backstopConf, backstopConf+".cilium_bak")
+	}
+	n.awaitMetrics("backstop_missing_files 1", "backstop_restored_files_total 5")
+	if log := n.ReadFile(t, "/var/log/backstopctl.log"); n.has(backstopConf) || !strings.Contains(log, "keeps removing "+backstopConf) {
+		t.Errorf("the agent did not give up and say so:\n%s", log)
+	}
+}
+
+func TestAgentRespectsAnUninstallAndNoticesAnInstall(t *testing.T) {
+	n := newNode(t)
+	stop := n.startAgent()
+	n.awaitMetrics("backstop_installed 1")
+
+	n.Run(t, n.ctl, "uninstall")
+	n.awaitMetrics("backstop_installed 0", "backstop_restored_files_total 0")
+
+	n.Run(t, n.ctl, "install", "--plugin", built(t, binaries.Backstop))
+	n.awaitMetrics("backstop_installed 1")
+	stop()
+	if !n.has(backstopConf) || !n.has(lab.BinDir+"/backstop") {
+		t.Error("stopping the agent removed Backstop's files")
+	}
+}
+
+func TestOnHostLeavesTheContainersNamespaces(t *testing.T) {
+	n := newNode(t)
+	contained := []string{"unshare", "--mount", "--net", "sh", "-ec", `mount -t tmpfs tmpfs /etc/cni; exec "$@"`, "sh", n.ctl}
+	if out, err := n.Try(append(contained, "status")...); err == nil {
+		t.Fatalf("status sees the node from inside the container:\n%s", out)
+	}
+	n.Run(t, append(contained, "on-host", "install", "--fallback-hold=7s")...)
+	if conf, _ := os.ReadFile(n.Path(backstopConf)); !strings.Contains(string(conf), `"7s"`) {
+		t.Errorf("the node's conf did not change:\n%s", conf)
+	}
+}
