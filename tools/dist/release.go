@@ -5,8 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
+	"regexp"
 	"runtime"
 	"slices"
 	"strings"
@@ -16,6 +18,8 @@ import (
 )
 
 const checksumsName = "SHA256SUMS"
+
+var artifactName = regexp.MustCompile(`^(` + checksumsName + `|backstop[-_][0-9].*\.(tar|tar\.gz|tgz|deb|rpm|yaml))$`)
 
 // A release is one version of Backstop, staged for some architectures.
 type release struct {
@@ -97,15 +101,16 @@ func (a artifact) create() error {
 // removeRelease deletes an earlier release from dir. The caller chose the
 // folder, so anything that is not named like an artifact stays.
 func removeRelease(dir string) error {
-	for _, pattern := range []string{checksumsName, "backstop[-_][0-9]*.*.*"} {
-		paths, err := filepath.Glob(filepath.Join(dir, pattern))
-		if err != nil {
-			return err
+	entries, err := os.ReadDir(dir)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	for _, entry := range entries {
+		if !artifactName.MatchString(entry.Name()) {
+			continue
 		}
-		for _, path := range paths {
-			if err := os.Remove(path); err != nil {
-				return fmt.Errorf("remove the earlier release: %w", err)
-			}
+		if err := os.Remove(filepath.Join(dir, entry.Name())); err != nil {
+			return fmt.Errorf("remove the earlier release: %w", err)
 		}
 	}
 	return nil

@@ -3,6 +3,9 @@
 # dpkg passes "remove" and rpm passes 0.
 set -e
 
+# dpkg is filling another root without a chroot; this machine is not the node.
+[ -z "${DPKG_ROOT:-}" ] || exit 0
+
 case "$1" in
 remove | 0) ;;
 *) exit 0 ;;
