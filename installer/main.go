@@ -9,6 +9,7 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"slices"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -47,6 +48,9 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
 		err := errors.Join(cmd.ValidateRequiredFlags(), cmd.ValidateFlagGroups())
 		parsed = err == nil
+		if !watchesContext(cmd) {
+			signal.Reset(os.Interrupt, syscall.SIGTERM)
+		}
 		return err
 	}
 	cmd, err := root.ExecuteContextC(ctx)
@@ -62,4 +66,10 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 		return exitUsage
 	}
 	return exitProblem
+}
+
+// watchesContext reports whether cmd winds down by itself at a signal. The
+// others are safe to kill at any point, and may block.
+func watchesContext(cmd *cobra.Command) bool {
+	return slices.Contains([]string{"agent", "handover", "on-host", "doctor", "log"}, cmd.Name())
 }

@@ -1,6 +1,7 @@
 package doctor
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -110,6 +111,10 @@ func (f *facts) faultyConfs(empty bool) (findings []Finding) {
 		err, inUse := c.err, f.inPath && c.path == f.provider.File
 		if slices.Contains(f.loaded, c) {
 			err, inUse = c.runtimeErr(), true
+		}
+		if errors.Is(err, os.ErrPermission) {
+			f.couldNotRead(err)
+			continue
 		}
 		if err == nil || c.isEmpty() != empty {
 			continue

@@ -2,10 +2,12 @@ package doctor
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
 	"slices"
+	"syscall"
 
 	"github.com/google/nftables"
 	"github.com/google/nftables/expr"
@@ -37,6 +39,9 @@ var firewallBlocks = check{
 func nftablesDrops(bridge string) (drops []string, err error) {
 	conn := &nftables.Conn{}
 	chains, err := conn.ListChains()
+	if errors.Is(err, syscall.EPROTONOSUPPORT) || errors.Is(err, syscall.EINVAL) {
+		return nil, nil // The kernel has no nftables.
+	}
 	if err != nil {
 		return nil, fmt.Errorf("list nftables chains: %w", err)
 	}

@@ -14,6 +14,7 @@ import (
 // Keeper remembers an installation, to put back files of it that vanish. It is
 // not safe for concurrent use.
 type Keeper struct {
+	hints  Hints
 	layout *layout.Layout
 
 	conf     []byte
@@ -31,7 +32,7 @@ func keptMarker(l *layout.Layout) string { return filepath.Join(l.Config.StateDi
 // when there is no conf. If the binary is gone already, the one beside this
 // program stands in.
 func Keep(l *Layout) (*Keeper, error) {
-	k := &Keeper{layout: l.found}
+	k := &Keeper{hints: l.hints, layout: l.found}
 	if k.refresh(); k.conf == nil {
 		k.Close()
 		return nil, ErrNotInstalled
@@ -107,8 +108,12 @@ func (k *Keeper) absent() []string {
 	return paths
 }
 
-// refresh takes in the files that are there and sound.
+// refresh takes in the files that are there and sound. A new install may have
+// moved the conf or the state.
 func (k *Keeper) refresh() {
+	if l, err := layout.Find(layout.Hints(k.hints)); err == nil && l.RuntimeErr == nil && l.ReadConfig(l.Conflist) != nil {
+		k.layout = l
+	}
 	k.holdPlugin(k.layout.Root.Path(k.layout.Plugin))
 	path := k.layout.Root.Path(k.layout.Conflist)
 	info, err := os.Stat(path)

@@ -31,8 +31,9 @@ type pods struct {
 	debts int
 }
 
-// readPods returns a usable value even with an error.
-func readPods(l *layout.Layout) (*pods, error) {
+// readPods returns a usable value even with an error. While Backstop is inPath
+// it sees every DEL, so a provider's pod with no interface still awaits one.
+func readPods(l *layout.Layout, inPath bool) (*pods, error) {
 	p := &pods{Layout: l, stateDir: l.Config.StateDir}
 	for _, entry := range rtcache.Read(l.Root.Path(rtcache.Dir)).Entries {
 		if c, _ := config.FromList(entry.List); c != nil {
@@ -56,7 +57,7 @@ func readPods(l *layout.Layout) (*pods, error) {
 		}
 	}
 	for _, r := range listing.Records {
-		p.sort(r)
+		p.sort(r, inPath)
 	}
 	return p, nil
 }
@@ -68,10 +69,12 @@ func (p *pods) runtimeIdentity() hostns.Identity {
 	return hostns.Identity{}
 }
 
-func (p *pods) sort(r *store.Record) {
+func (p *pods) sort(r *store.Record, inPath bool) {
 	switch {
 	case p.Installed && r.Via == store.ViaProvider && (!p.store.IsLive(r) || r.Debt != nil):
 		p.debts++
+	case inPath && r.Via == store.ViaProvider:
+		p.onProvider = append(p.onProvider, r)
 	case !p.store.IsLive(r) || !podns.HasLink(r.NetNS, r.IfName):
 		p.gone = append(p.gone, r.Key)
 	case r.Via == store.ViaFallback:

@@ -28,7 +28,7 @@ type UninstallOptions struct {
 // pods deletable without it. The binary and the state stay while anything
 // names them; a later call removes them. loopback always stays.
 func Uninstall(l *Layout, opts UninstallOptions) (*Result, error) {
-	u := &uninstaller{Layout: l.found, opts: opts}
+	u := &uninstaller{Layout: l.found, hints: l.hints, opts: opts}
 	first, err := execute(u.Layout, opts.DryRun, u.planLeaving)
 	if err != nil {
 		return nil, err
@@ -45,18 +45,25 @@ func Uninstall(l *Layout, opts UninstallOptions) (*Result, error) {
 
 type uninstaller struct {
 	*layout.Layout
-	opts UninstallOptions
+	hints Hints
+	opts  UninstallOptions
 }
 
-// ownConfs lists the confs that Install may have written. A move to the
-// private layout leaves two for a while.
+// ownConfs lists the confs that Install has written. A move to the private
+// layout leaves two for a while, which serve the same providers' folder.
 func (u *uninstaller) ownConfs() []string {
 	var paths []string
-	for _, dir := range []string{u.RuntimeConfDir(), u.Config.ConfDir, layout.PrivateDir} {
-		isListed := func(path string) bool { return u.Root.Same(filepath.Dir(path), dir) }
-		if path := filepath.Join(dir, config.FileName); u.Root.Exists(path) && !slices.ContainsFunc(paths, isListed) {
-			paths = append(paths, path)
-		}
+	if path := filepath.Join(u.RuntimeConfDir(), config.FileName); u.Root.Exists(path) {
+		paths = append(paths, path)
+	}
+	otherDir := layout.PrivateDir
+	if u.IsPrivate() && u.hints.ConfDir != u.RuntimeConfDir() {
+		otherDir = u.Config.ConfDir
+	}
+	other := filepath.Join(otherDir, config.FileName)
+	c := u.ReadConfig(other)
+	if c != nil && c.ConfDir == u.Config.ConfDir && c.StateDir == u.Config.StateDir && !u.Root.Same(otherDir, u.RuntimeConfDir()) {
+		paths = append(paths, other)
 	}
 	return paths
 }
@@ -68,7 +75,7 @@ func (u *uninstaller) planLeaving() (*plan, error) {
 		p.remove(keptMarker(u.Layout))
 		return p, nil
 	}
-	pods, err := readPods(u.Layout)
+	pods, err := readPods(u.Layout, true)
 	if err != nil && !u.opts.Force {
 		return nil, fmt.Errorf("%w\nNothing was changed. --force uninstalls all the same", err)
 	}
@@ -98,7 +105,7 @@ func (u *uninstaller) planCleaning() (*plan, error) {
 		return p, nil
 	}
 	planAgentRemoval(p)
-	pods, err := readPods(u.Layout)
+	pods, err := readPods(u.Layout, false)
 	if err != nil {
 		p.note("The plugin and its state stay: %v", err)
 		return p, nil

@@ -231,7 +231,9 @@ func (s *script) pod(ts *testscript.TestScript, neg bool, args []string) {
 	} else if err = network.Del(pod); err == nil {
 		err = pod.Destroy()
 	}
-	fmt.Fprintln(ts.Stderr(), err)
+	if err != nil {
+		fmt.Fprintln(ts.Stderr(), err)
+	}
 	if neg != (err != nil) {
 		ts.Fatalf("%s %s: error %v", args[0], args[1], err)
 	}

@@ -58,6 +58,8 @@ func TestKeeperRestoresNoBinaryThatWasOverwritten(t *testing.T) {
 func TestKeeperRespectsAnUninstall(t *testing.T) {
 	onNode(t, func(t *testing.T, n *sandbox.Node) {
 		keeper := keep(t, n)
+		n.Exec(ctl, "install", "--state-dir", "/var/lib/moved")
+		keeper.Missing()
 		n.Outside(sandbox.IPv4)
 		n.Must(n.Network(n.ReadFile(ownConf)).Add(n.NewPod("keeps-the-state")))
 		n.Exec(ctl, "uninstall", "--force")
@@ -69,6 +71,17 @@ func TestKeeperRespectsAnUninstall(t *testing.T) {
 		n.Must(os.Remove(ownConf))
 		if _, err := keeper.Restore(); err != nil || !exists(ownConf) {
 			t.Errorf("after a new install Restore gives %v", err)
+		}
+	})
+}
+
+func TestKeeperFollowsAMoveToThePrivateLayout(t *testing.T) {
+	onNode(t, func(t *testing.T, n *sandbox.Node) {
+		keeper := keep(t, n)
+		n.WriteFile("/etc/crio/crio.conf", "[crio.network]\nnetwork_dir = '/etc/cni/backstop.d'")
+		n.Exec(ctl, "install")
+		if changes, err := keeper.Restore(); err != nil || len(changes) > 0 || exists(ownConf) {
+			t.Errorf("after the move Restore gives %v, %v", changes, err)
 		}
 	})
 }

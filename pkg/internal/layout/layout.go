@@ -105,7 +105,7 @@ func (l *Layout) adopt(dir, providerDir string) bool {
 	if path == "" {
 		return false
 	}
-	c := l.readConfig(path)
+	c := l.ReadConfig(path)
 	if c == nil {
 		c = config.Default()
 		if dir != PrivateDir {
@@ -126,7 +126,7 @@ func (l *Layout) OwnConf(dir string) string {
 		return path
 	}
 	for _, path := range l.Root.Glob(filepath.Join(dir, "*")) {
-		if conflist.HasConfExtension(path) && l.readConfig(path) != nil {
+		if conflist.HasConfExtension(path) && l.ReadConfig(path) != nil {
 			return path
 		}
 	}
@@ -143,7 +143,8 @@ func (l *Layout) Load(path string) (*conflist.List, error) {
 	return conflist.ParseFile(filepath.Join(l.Root.Path(filepath.Dir(path)), filepath.Base(path)), data)
 }
 
-func (l *Layout) readConfig(path string) *config.Config {
+// ReadConfig returns the settings in one of the node's confs, or nil if it has no entry of Backstop's.
+func (l *Layout) ReadConfig(path string) *config.Config {
 	list, err := l.Load(path)
 	if err != nil {
 		return nil
