@@ -16,14 +16,13 @@ import (
 )
 
 func (a *adding) viaBridge(missing *provider.Provider) (json.RawMessage, error) {
-	a.Log.Reason = missing.Err.Error()
 	extras, err := a.admit(missing)
 	if err != nil {
 		return nil, a.refuse(err)
 	}
 	rec := a.Store.NewRecord(a.Config.Network, a.Call)
 	rec.Via, rec.Provider, rec.Bridge = store.ViaFallback, bridge.NetworkName(a.Config.Network), a.Config.Fallback.Bridge
-	a.Serving(rec.Via, rec.Provider, a.Log.Reason)
+	a.Serving(rec.Via, rec.Provider, missing.Err.Error())
 	in := a.begin(rec, extras)
 	defer rec.Close()
 	if in.writeErr != nil {

@@ -90,7 +90,7 @@ func (l *List) readHeader(top Object) error {
 	if !IsName(l.Name) {
 		return badValue(top, "name", "a network name of letters, digits, '_', '.' and '-'")
 	}
-	if !Supports(l.Version) && top.Get("cniVersions") == nil {
+	if !Supports(l.Version) && (top.isPlugin() || top.Get("cniVersions") == nil) {
 		return badValue(top, "cniVersion", "one of "+strings.Join(Versions, ", "))
 	}
 	return nil
