@@ -37,7 +37,7 @@ func TestMinikubeTree(t *testing.T) {
 	run(t, unpack(t, runtime.GOARCH), `./backstopctl install --distro minikube --root "$1" --with-agent`, files)
 
 	cluster := lab.StartCluster(t, kubeDir)
-	node := cluster.Join(t, lab.Options{Name: "minikube", Overlays: systemFolders()})
+	node := cluster.Join(t, lab.Options{Name: "minikube", Overlays: []string{"/usr"}})
 	// With --cni=false, minikube leaves its image's stock conf in place.
 	installReference(t, node, "ptp", "host-local")
 	node.WriteFile(t, lab.ConfDir+"/87-podman-bridge.conflist", providerConf("podman", "10.244.0.0/16"))

@@ -5,7 +5,6 @@ package ship
 import (
 	"fmt"
 	"net/netip"
-	"os"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -35,17 +34,10 @@ func providerConf(name, subnet string) string {
 		{"type": "ptp", "ipam": {"type": "host-local", "subnet": %q, "routes": [{"dst": "0.0.0.0/0"}]}}]}`, name, subnet)
 }
 
-// systemFolders are the ones that packages write to, beside a node's own.
-func systemFolders() []string {
-	if info, err := os.Lstat("/lib"); err == nil && info.IsDir() {
-		return []string{"/usr", "/lib"}
-	}
-	return []string{"/usr"}
-}
-
+// startNode starts a node that packages may be installed on.
 func startNode(t *testing.T) *lab.Node {
 	t.Helper()
-	return lab.Start(t, lab.Options{Overlays: systemFolders()})
+	return lab.Start(t, lab.Options{Overlays: []string{"/usr"}})
 }
 
 func installReference(t *testing.T, node *lab.Node, names ...string) {

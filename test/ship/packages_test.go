@@ -4,6 +4,7 @@ package ship
 
 import (
 	"runtime"
+	"strings"
 	"testing"
 
 	"github.com/cni-backstop/backstop/test/internal/lab"
@@ -34,25 +35,27 @@ func TestCloneInstalls(t *testing.T) {
 	agentRestoresThePlugin(t, node, unit(node.ReadFile(t, "/opt/backstop/lib/systemd/system/backstop-agent.service")))
 }
 
-// A packageManager has scripts that take the package's file as $0. A node's
+// A packageManager has scripts that take the package's file as $1. A node's
 // /var/lib starts empty, so its database knows no other package.
 type packageManager struct {
-	program, pattern                 string
+	program, pattern, contents       string
 	install, reinstall, list, remove string
 }
 
 var packageManagers = []packageManager{{
 	program:   "dpkg",
 	pattern:   "*_" + runtime.GOARCH + ".deb",
-	install:   `mkdir -p /var/lib/dpkg/updates /var/lib/dpkg/info; touch /var/lib/dpkg/status; dpkg -i "$0"`,
-	reinstall: `dpkg -i "$0"`,
+	contents:  `dpkg-deb --fsys-tarfile "$1" | tar -t`,
+	install:   `mkdir -p /var/lib/dpkg/updates /var/lib/dpkg/info; touch /var/lib/dpkg/status; dpkg -i "$1"`,
+	reinstall: `dpkg -i "$1"`,
 	list:      "dpkg -L backstop",
 	remove:    "dpkg -r backstop",
 }, {
 	program:   "rpm",
 	pattern:   "*." + map[string]string{"amd64": "x86_64", "arm64": "aarch64"}[runtime.GOARCH] + ".rpm",
-	install:   `rpm -i --nodeps "$0"`,
-	reinstall: `rpm --reinstall --nodeps "$0"`,
+	contents:  `rpm -qlp --dbpath "$(dirname "$1")/../rpmdb" "$1"`,
+	install:   `rpm -i --nodeps "$1"`,
+	reinstall: `rpm --reinstall --nodeps "$1"`,
 	list:      "rpm -ql backstop",
 	remove:    "rpm -e backstop",
 }}
@@ -66,7 +69,13 @@ func withPackage(t *testing.T, test func(t *testing.T, node *lab.Node, m package
 			need.Program(t, m.program)
 			file := artifact(t, m.pattern)
 			node := startNode(t)
-			do := func(script string) string { return node.Run(t, "sh", "-ec", "exec 2>&1; "+script, file) }
+			// A node shares every other top folder with the machine.
+			for path := range strings.Lines(run(t, ".", m.contents, file)) {
+				if !strings.HasPrefix(strings.TrimPrefix(path, "."), "/usr/") {
+					t.Fatalf("the package holds %s, outside /usr", path)
+				}
+			}
+			do := func(script string) string { return node.Run(t, "sh", "-ec", "exec 2>&1; "+script, "sh", file) }
 			do(m.install)
 			test(t, node, m, do)
 		})
@@ -75,7 +84,7 @@ func withPackage(t *testing.T, test func(t *testing.T, node *lab.Node, m package
 
 func TestPackageInstallsUpgradesAndGoes(t *testing.T) {
 	withPackage(t, func(t *testing.T, node *lab.Node, m packageManager, do func(string) string) {
-		mustContain(t, "the package", do(m.list), "/lib/systemd/system/backstop-agent.service",
+		mustContain(t, "the package", do(m.list), "/usr/lib/systemd/system/backstop-agent.service",
 			"/usr/share/man/man8/backstopctl.8", "/usr/share/bash-completion/completions/backstopctl", "/_backstopctl", "/backstopctl.fish")
 		if exists(node.Path(ownConf)) || exists(node.Path(ownBinary)) {
 			t.Fatal("the package activated Backstop by itself")
@@ -91,8 +100,10 @@ func TestPackageInstallsUpgradesAndGoes(t *testing.T) {
 		installProvider(t, node, "10-provider.conflist")
 		pod := startPod(t, node, "served", providerRange)
 		do(m.remove)
-		if exists(node.Path(ownConf)) || exists(node.Path("/usr/bin/backstopctl")) {
-			t.Fatal("the conf or backstopctl outlived the package")
+		for _, path := range []string{ownConf, "/usr/bin/backstopctl", "/usr/share/doc/backstop"} {
+			if exists(node.Path(path)) {
+				t.Fatalf("%s outlived the package", path)
+			}
 		}
 		node.AwaitNetwork(t, "provider")
 		check(t, node.StopSandbox(pod))

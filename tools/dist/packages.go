@@ -23,14 +23,13 @@ var rpmArches = map[string]string{"amd64": "x86_64", "arm64": "aarch64"}
 // A format is a kind of package, with the paths on which distros disagree.
 type format struct {
 	packager    nfpm.Packager
-	unitDir     string
 	zshDir      string
 	licensePath string
 }
 
 var (
-	debFormat = format{deb.Default, "/lib/systemd/system", "/zsh/vendor-completions/", "/usr/share/doc/backstop/copyright"}
-	rpmFormat = format{rpm.DefaultRPM, "/usr/lib/systemd/system", "/zsh/site-functions/", "/usr/share/licenses/backstop/LICENSE"}
+	debFormat = format{deb.Default, "/zsh/vendor-completions/", "/usr/share/doc/backstop/copyright"}
+	rpmFormat = format{rpm.DefaultRPM, "/zsh/site-functions/", "/usr/share/licenses/backstop/LICENSE"}
 )
 
 func (r release) writePackage(w io.Writer, f format, arch string) error {
@@ -52,6 +51,13 @@ func (r release) writePackage(w io.Writer, f format, arch string) error {
 	info.RPM.BuildHost = "localhost"
 	info.Scripts.PostInstall = "tools/dist/scripts/postinstall.sh"
 	info.Scripts.PreRemove = "tools/dist/scripts/preremove.sh"
+	for _, dir := range ownFolders(members) {
+		info.Contents = append(info.Contents, &files.Content{
+			Type:        files.TypeDir,
+			Destination: dir,
+			FileInfo:    &files.ContentFileInfo{Mode: 0o755, MTime: r.time},
+		})
+	}
 	for _, m := range members {
 		info.Contents = append(info.Contents, &files.Content{
 			Source:      m.source,
@@ -60,6 +66,19 @@ func (r release) writePackage(w io.Writer, f format, arch string) error {
 		})
 	}
 	return f.packager.Package(nfpm.WithDefaults(info), w)
+}
+
+// ownFolders lists the folders that only this package uses. rpm removes none
+// that a package has not declared.
+func ownFolders(members []file) []string {
+	var dirs []string
+	for _, m := range members {
+		for dir := path.Dir(m.name); strings.Contains(dir, "/backstop"); dir = path.Dir(dir) {
+			dirs = append(dirs, dir)
+		}
+	}
+	slices.Sort(dirs)
+	return slices.Compact(dirs)
 }
 
 // packageFiles holds nothing in the runtime's folders. What `backstopctl
@@ -84,7 +103,7 @@ func (r release) packageFiles(f format, arch string) ([]file, error) {
 	all := slices.Concat(programs, shared, docs)
 	for _, doc := range docs {
 		if unit, _ := path.Match("conf/systemd/*.service", doc.source); unit {
-			all = append(all, file{name: path.Join(f.unitDir, path.Base(doc.name)), source: doc.source, mode: 0o644})
+			all = append(all, file{name: path.Join("/usr/lib/systemd/system", path.Base(doc.name)), source: doc.source, mode: 0o644})
 		}
 	}
 	return append(all, file{name: f.licensePath, source: "LICENSE", mode: 0o644}), nil
