@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -121,8 +122,8 @@ func keepHandingOver(ctx context.Context, target Target, b *board, metrics *metr
 			metrics.evictions.Inc()
 		}
 		sleep(ctx, max(problems.note(err), stepInterval))
-		if err == nil && (p.isDone() || p.Paused) {
-			m.awaitChange(ctx, b, s, p.pods)
+		if err == nil && p.Evict == nil {
+			m.awaitChange(ctx, b, s, p)
 		}
 		return time.Nanosecond
 	})
@@ -142,12 +143,12 @@ func (m *mover) connectAndStep(ctx context.Context, target Target, s *snapshot) 
 }
 
 // awaitChange returns when a pod of this node changes, say by losing its
-// annotation, or when the node's sandboxes or provider do.
-func (m *mover) awaitChange(ctx context.Context, b *board, since *snapshot, pods *corev1.PodList) {
+// annotation, when the node's sandboxes or provider do, or when a recheck is due.
+func (m *mover) awaitChange(ctx context.Context, b *board, since *snapshot, last progress) {
 	if !since.hasPodsOnBridge() {
 		return
 	}
-	ctx, cancel := context.WithTimeout(ctx, reassert)
+	ctx, cancel := context.WithTimeout(ctx, cmp.Or(last.Recheck, reassert))
 	defer cancel()
 	go b.follow(ctx, func(s *snapshot) time.Duration {
 		if s.obstacle() != since.obstacle() || !slices.Equal(s.attachments(false), since.attachments(false)) {
@@ -155,7 +156,7 @@ func (m *mover) awaitChange(ctx context.Context, b *board, since *snapshot, pods
 		}
 		return 0
 	})
-	if !m.client.AwaitPodChange(ctx, pods) {
+	if !m.client.AwaitPodChange(ctx, last.pods) {
 		sleep(ctx, resync)
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"slices"
 	"time"
 
 	"github.com/fsnotify/fsnotify"
@@ -30,13 +31,15 @@ type observer struct {
 	folders  folders
 	watching trouble
 
-	layout *install.Layout
+	layout  *install.Layout
+	located time.Time
 	// keeper and calls are nil while Backstop is not installed.
 	keeper *install.Keeper
 	calls  *calllog.Reader
 	// addError is the error of the provider's latest failed ADD.
 	addError string
-	started  time.Time
+	// started is when the present reading of the log began. Earlier calls are not counted.
+	started time.Time
 }
 
 func newObserver(hints install.Hints, b *board, m *metrics, log *slog.Logger) *observer {
@@ -73,6 +76,9 @@ func (o *observer) run(ctx context.Context) (err error) {
 }
 
 func (o *observer) look() *snapshot {
+	if o.keeper != nil && o.hasMoved() {
+		o.release()
+	}
 	if o.keeper == nil {
 		o.adopt()
 	}
@@ -88,6 +94,17 @@ func (o *observer) look() *snapshot {
 		o.release()
 	}
 	return s
+}
+
+// hasMoved reports whether Backstop is now installed in other folders. What the
+// installer took from the old ones must not be put back.
+func (o *observer) hasMoved() bool {
+	if len(o.keeper.Missing()) == 0 && time.Since(o.located) < tidyInterval {
+		return false
+	}
+	o.located = time.Now()
+	l, err := install.Locate(o.hints)
+	return err == nil && l.Installed && (l.Conflist != o.layout.Conflist || !slices.Equal(l.BinDirs, o.layout.BinDirs))
 }
 
 // adopt starts to look after an installation, if there is one now.

@@ -18,6 +18,8 @@ const (
 	// reassert is how often an unchanged report is checked against the Node, which
 	// may have been recreated, and how often a fault's Event is renewed.
 	reassert = 10 * time.Minute
+	// reportInterval bounds the requests of a node whose provider fails every other pod.
+	reportInterval = 3 * time.Second
 )
 
 // report is what the cluster is told about the provider.
@@ -55,6 +57,7 @@ func (r *reporter) run(ctx context.Context) error {
 		r.metrics.setReporting(err == nil)
 		pause := r.trouble.note(err)
 		if err == nil {
+			sleep(ctx, reportInterval-time.Since(r.sentAt))
 			return 0
 		}
 		// Read the credentials again: a node that joins or rejoins gets new ones.

@@ -120,7 +120,7 @@ func (s *snapshot) attachments(all bool) []handover.Attachment {
 	}
 	var list []handover.Attachment
 	for _, a := range s.status.Attachments {
-		if a.IfName == podInterface && a.State != "intent" {
+		if a.Pod != "" && a.IfName == podInterface && a.State != "intent" {
 			list = append(list, handover.Attachment{
 				ContainerID: a.ContainerID, Pod: a.Pod, UID: a.PodUID, Network: a.Network,
 				Stranded: a.Via == node.ViaFallback || all && !isOn(a, s.status.Provider),
@@ -137,7 +137,7 @@ func isOn(a node.Attachment, p node.Provider) bool {
 }
 
 func (s *snapshot) hasPodsOnBridge() bool {
-	return slices.ContainsFunc(s.attachments(false), func(a handover.Attachment) bool { return a.Stranded && a.Pod != "" })
+	return slices.ContainsFunc(s.attachments(false), func(a handover.Attachment) bool { return a.Stranded })
 }
 
 func (s *snapshot) hasIdleBridge() bool {

@@ -116,6 +116,27 @@ func TestAgentRespectsAnUninstallAndNoticesAnInstall(t *testing.T) {
 	}
 }
 
+func TestAgentFollowsAMoveToThePrivateLayout(t *testing.T) {
+	const private = "/etc/cni/backstop.d"
+	n := newNode(t)
+	n.startAgent()
+	n.awaitMetrics("backstop_installed 1")
+
+	const config = "/etc/containerd/config.toml"
+	n.WriteFile(t, config, n.ReadFile(t, config)+`cni.conf_dir = "`+private+`"`)
+	n.Run(t, n.ctl, "install", "--plugin", built(t, binaries.Backstop), "--runtime-conf-dir", private)
+	n.RestartContainerd(t)
+	n.Run(t, "rm", "-f", backstopConf)
+	n.installProvider()
+	n.awaitMetrics(`backstop_provider_state{state="complete"} 1`, "backstop_restored_files_total 0")
+
+	n.Remove(t, private+"/00-backstop.conflist")
+	n.awaitFile(private+"/00-backstop.conflist", true)
+	if n.has(backstopConf) {
+		t.Error("the agent put back the conf of the shared layout")
+	}
+}
+
 func TestOnHostLeavesTheContainersNamespaces(t *testing.T) {
 	n := newNode(t)
 	contained := []string{"unshare", "--mount", "--net", "sh", "-ec", `mount -t tmpfs tmpfs /etc/cni; exec "$@"`, "sh", n.ctl}

@@ -68,7 +68,7 @@ func TestPlanListsEachStrandedPodOnceAndUnreadyOnesFirst(t *testing.T) {
 	noUID := attachment("b", true)
 	noUID.UID = ""
 	var order []string
-	for _, e := range Plan([]Attachment{noUID, attachment("a", true), attachment("a", true), attachment("c", true), attachment("settled", false), {Stranded: true}}, pods) {
+	for _, e := range Plan([]Attachment{noUID, attachment("a", true), attachment("a", true), attachment("c", true), attachment("settled", false)}, pods) {
 		order = append(order, e.Pod+e.Stay)
 	}
 	if want := []string{"ns/c", "ns/a", "ns/b"}; !slices.Equal(order, want) {
@@ -176,7 +176,9 @@ func TestARefusedPodBacksOffAndHoldsUpNoOther(t *testing.T) {
 	w.chooses(0, "b")
 	w.remove("b")
 	for _, pause := range []time.Duration{2, 4, 8, 16, 30, 30} {
-		w.waits(pause*time.Second-1, "ns/a: budget")
+		if step := w.waits(pause*time.Second-1, "ns/a: budget"); step.Recheck != 1 {
+			t.Errorf("a nanosecond before the retry, the recheck is in %v", step.Recheck)
+		}
 		entry := w.chooses(1, "a")
 		w.pacer.Refused(w.now, entry, "budget")
 	}

@@ -32,6 +32,8 @@ type Step struct {
 	Wait string
 	// Paused marks a wait that takes more than time: something is wrong.
 	Paused bool
+	// Recheck is when to ask again even if nothing has changed. Zero means never.
+	Recheck time.Duration
 }
 
 // Pacer moves pods one at a time. The zero value is ready to use.
@@ -70,7 +72,7 @@ func (p *Pacer) Next(now time.Time, n Node) Step {
 				"check that the runtime reads the folders that `backstopctl status` shows"}
 		}
 		if !p.last.hasSettled(now, n) {
-			return Step{Wait: "the replacement of " + p.last.Pod + " is starting"}
+			return Step{Wait: "the replacement of " + p.last.Pod + " is starting", Recheck: minSettle}
 		}
 	}
 	return p.choose(now, movable)
@@ -81,12 +83,15 @@ func (p *Pacer) choose(now time.Time, movable []Entry) Step {
 		*p = Pacer{}
 		return Step{}
 	}
+	soonest := maxRetry
 	for i, e := range movable {
-		if !now.Before(p.refusals[e.Object.UID].retry) {
+		retry := p.refusals[e.Object.UID].retry
+		if !now.Before(retry) {
 			return Step{Evict: &movable[i]}
 		}
+		soonest = min(soonest, retry.Sub(now))
 	}
-	return Step{Wait: movable[0].Pod + ": " + p.refusals[movable[0].Object.UID].reason}
+	return Step{Wait: movable[0].Pod + ": " + p.refusals[movable[0].Object.UID].reason, Recheck: soonest}
 }
 
 // Evicted notes that the API server accepted an eviction.

@@ -41,7 +41,7 @@ func Plan(attachments []Attachment, pods []corev1.Pod) []Entry {
 	var entries []Entry
 	for _, a := range attachments {
 		samePod := func(e Entry) bool { return e.Pod == a.Pod && e.UID == a.UID }
-		if a.Stranded && a.Pod != "" && !slices.ContainsFunc(entries, samePod) {
+		if a.Stranded && !slices.ContainsFunc(entries, samePod) {
 			pod := find(pods, a)
 			entries = append(entries, Entry{Attachment: a, Object: pod, Stay: reasonToStay(pod)})
 		}
