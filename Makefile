@@ -3,9 +3,23 @@ MODULE  := github.com/cni-backstop/backstop
 LDFLAGS := -s -w -X $(MODULE)/pkg/internal/buildinfo.Version=$(VERSION)
 GOBUILD := CGO_ENABLED=0 go build -trimpath -buildvcs=false -ldflags '$(LDFLAGS)'
 
-.PHONY: build
+GOLANGCI_LINT ?= $(shell command -v golangci-lint || echo go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.12.2)
+# With the build's flags, the linters reuse its compiled packages.
+LINT_ENV := CGO_ENABLED=0 GOFLAGS='-trimpath -buildvcs=false'
+
+.PHONY: build lint clean help
 build: ## Build static binaries into bin/
 	$(GOBUILD) -o bin/backstop ./plugin
 	$(GOBUILD) -o bin/backstopctl ./installer
+
+lint: ## Run golangci-lint, which includes go vet, on all code and tests
+	$(LINT_ENV) $(GOLANGCI_LINT) run ./...
+	cd tools && $(LINT_ENV) $(GOLANGCI_LINT) run ./...
+
+clean: ## Remove all that was built
+	rm -rf bin dist .cache
+
+help: ## List these targets
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "%-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 include $(wildcard test/*.mk tools/*.mk)
