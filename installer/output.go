@@ -95,7 +95,7 @@ func printTable(w io.Writer, header []string, rows [][]string) {
 		}
 		fmt.Fprintln(table, strings.Join(cells, "\t"))
 	}
-	table.Flush()
+	_ = table.Flush() // As with Fprintln, a closed pipe is not worth an error.
 }
 
 func cell(text string) string {

@@ -70,7 +70,7 @@ func poolOf(c network, plugin conflist.Plugin) (pool, bool) {
 	var keys poolKeys
 	_ = json.Unmarshal(plugin.Keys.JSON(), &keys) // A subnet such as "usePodCidr" is not known here.
 	ipam, isBridge := keys.IPAM, plugin.Type == "bridge"
-	sets := append(ipam.Ranges, rangeSet{ipam.addrRange})
+	sets := slices.Concat(ipam.Ranges, []rangeSet{{ipam.addrRange}})
 	if plugin.Type == "flannel" {
 		sets = flannelSubnets(cmp.Or(keys.SubnetFile, "/run/flannel/subnet.env"))
 		keys, isBridge = *cmp.Or(keys.Delegate, &poolKeys{}), true

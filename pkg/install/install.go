@@ -103,6 +103,10 @@ func (in *installer) plan() (*plan, error) {
 	if err := in.planConf(p); err != nil {
 		return nil, err
 	}
+	if !in.Installed && in.Root == "" && in.runtimeReadsConf() {
+		pods, _ := readPods(in.Layout, true) // With an error there are none to take back.
+		pods.planTakeBack(p)
+	}
 	in.warn(p)
 	return p, nil
 }

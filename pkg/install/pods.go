@@ -32,7 +32,7 @@ type pods struct {
 }
 
 // readPods returns a usable value even with an error. While Backstop is inPath
-// it sees every DEL, so a provider's pod with no interface still awaits one.
+// it sees every DEL, so a provider's pod that has lost only its interface awaits one.
 func readPods(l *layout.Layout, inPath bool) (*pods, error) {
 	p := &pods{Layout: l, stateDir: l.Config.StateDir}
 	for _, entry := range rtcache.Read(l.Root.Path(rtcache.Dir)).Entries {
@@ -73,7 +73,7 @@ func (p *pods) sort(r *store.Record, inPath bool) {
 	switch {
 	case p.Installed && r.Via == store.ViaProvider && (!p.store.IsLive(r) || r.Debt != nil):
 		p.debts++
-	case inPath && r.Via == store.ViaProvider:
+	case inPath && r.Via == store.ViaProvider && podns.Exists(r.NetNS):
 		p.onProvider = append(p.onProvider, r)
 	case !p.store.IsLive(r) || !podns.HasLink(r.NetNS, r.IfName):
 		p.gone = append(p.gone, r.Key)
@@ -124,11 +124,22 @@ func (p *pods) planHandBack(plan *plan) {
 		entry := *p.cached[i]
 		entry.NetworkName, entry.Config, entry.Result = r.Provider, r.Conf, r.Result
 		data, _ := json.Marshal(entry) // Every part of it was parsed from JSON.
-		name := rtcache.FileName(entry.NetworkName, entry.ContainerID, entry.IfName)
-		if name == filepath.Base(name) {
-			plan.put(filepath.Join(rtcache.Dir, name), text(data), secretMode, nil)
+		plan.put(handedBack(r), text(data), secretMode, nil)
+	}
+}
+
+// planTakeBack undoes planHandBack when Backstop returns. Its DEL works from its
+// record, and would leave those entries to pass for live pods.
+func (p *pods) planTakeBack(plan *plan) {
+	for _, r := range p.onProvider {
+		if r.Provider != r.Network {
+			plan.remove(handedBack(r))
 		}
 	}
+}
+
+func handedBack(r *store.Record) string {
+	return filepath.Join(rtcache.Dir, filepath.Base(rtcache.FileName(r.Provider, r.ContainerID, r.IfName)))
 }
 
 func keyOf(e *rtcache.Entry) store.Key {

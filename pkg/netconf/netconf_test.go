@@ -49,6 +49,7 @@ func TestValidate(t *testing.T) {
 		{conf: own(`"fallback": {"when": "never"}, `, ""), err: `"fallback" stands beside "plugins"`},
 		{conf: own("", `, "delegate": {"type": "backstop"}`), err: "would loop"},
 		{conf: `{"name": "n", "plugins": {{Plugins}}}`, err: `x.conflist:1: function "Plugins" not defined`},
+		{conf: `{"name": "n", "plugins": [{"type": " Backstop"}]}`, err: `did you mean "backstop"`},
 		{conf: `{{range 99999999}}{{.}}{{end}}`, err: "too large"},
 		{conf: own(`"cniVersion": "1.1.0", `, ""), warning: "breaks containerd 1.6"},
 		{conf: own("", `}, {"type": "istio-cni"`), warning: `calls "istio-cni" itself`},

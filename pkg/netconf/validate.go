@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/cni-backstop/backstop/pkg/internal/config"
 	"github.com/cni-backstop/backstop/pkg/internal/conflist"
@@ -32,6 +33,9 @@ func Validate(file string, data []byte) (*Summary, error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := checkTypes(list); err != nil {
+		return nil, fmt.Errorf("%s: %w", file, err)
+	}
 	s := &Summary{Network: list.Name, CNIVersion: cmp.Or(list.Version, "0.1.0"), Plugins: list.Types(), Warnings: []string{}}
 	if len(trimBOM(data)) < len(data) {
 		s.warn("it starts with a byte-order mark: Backstop reads it, but a runtime that loads the file itself does not")
@@ -47,6 +51,20 @@ func Validate(file string, data []byte) (*Summary, error) {
 		return nil, fmt.Errorf("%s: %w", file, err)
 	}
 	return s, nil
+}
+
+// checkTypes finds slips in a plugin's type, which a runtime takes for a file name.
+func checkTypes(list *conflist.List) error {
+	for i, name := range list.Types() {
+		meant := strings.TrimSpace(name)
+		if strings.EqualFold(meant, config.PluginType) {
+			meant = config.PluginType
+		}
+		if name != meant {
+			return fmt.Errorf(`plugin %d has "type": %.64q: did you mean %.64q?`, i+1, name, meant)
+		}
+	}
+	return nil
 }
 
 func (s *Summary) warn(format string, args ...any) {
