@@ -43,27 +43,28 @@ func TestProviderErrorIsRolledBackAndNeverFallsBack(t *testing.T) {
 	})
 }
 
+func TestProviderThatTimesOutIsRolledBack(t *testing.T) {
+	eachLayout(t, func(t *testing.T, n layout) {
+		installHalfFake(n.Node, fixture.Failing(fake.Fault{Child: true, Sleep: fake.Forever}, "ADD"))
+		wantRefusal(t, n.Node, n.load(halfFake, `"timeouts":{"add":"2s"}`), n.NewPod("web"), codeTryAgain)
+	})
+}
+
 func TestProviderThatMisbehavesIsRolledBack(t *testing.T) {
 	for name, fault := range map[string]fake.Fault{
-		"hangs with a child": {Child: true, Sleep: fake.Forever},
-		"crashes":            {Stderr: "panic", Exit: 2},
-		"prints no JSON":     {Stdout: "OK"},
-		"prints 32 MB":       {Stdout: strings.Repeat("x", 32<<20)},
+		"crashes":        {Stderr: "panic", Exit: 2},
+		"prints no JSON": {Stdout: "OK"},
+		"prints 64 MB":   {Flood: 64},
 	} {
-		run := func(t *testing.T, n layout) {
-			installHalfFake(n.Node, fixture.Failing(fault, "ADD"))
-			network, pod, before := n.load(halfFake, `"timeouts":{"add":"2s"}`), n.NewPod("web"), n.Snapshot()
-			if err := network.Add(pod); err == nil || len(err.Error()) > 64<<10 {
-				t.Fatalf("want a short error, got %.200v", err)
-			}
-			n.Eventually(func() error { return n.Snapshot().Differs(before) })
-		}
 		t.Run(name, func(t *testing.T) {
-			if fault.Sleep > 0 {
-				eachLayout(t, run)
-				return
-			}
-			fixture.Run(t, func(t *testing.T, n *sandbox.Node) { run(t, layout{Node: n}) })
+			fixture.Run(t, func(t *testing.T, n *sandbox.Node) {
+				installHalfFake(n, fixture.Failing(fault, "ADD"))
+				network, pod, before := layout{Node: n}.load(halfFake), n.NewPod("web"), n.Snapshot()
+				if err := network.Add(pod); err == nil || len(err.Error()) > 64<<10 {
+					t.Fatalf("want a short error, got %.200v", err)
+				}
+				n.Eventually(func() error { return n.Snapshot().Differs(before) })
+			})
 		})
 	}
 }

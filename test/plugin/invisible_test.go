@@ -179,7 +179,7 @@ func wantLimitedDownload(t *testing.T, n *sandbox.Node, outside sandbox.NetNS, p
 	const size, least = bitRate / 8 / 2, 300 * time.Millisecond
 	listener, err := pod.Listen(fixture.Port)
 	n.Must(err)
-	defer listener.Close()
+	defer func() { _ = listener.Close() }()
 	sent := make(chan error, 1)
 	go func() {
 		conn, err := listener.Accept()
@@ -192,7 +192,7 @@ func wantLimitedDownload(t *testing.T, n *sandbox.Node, outside sandbox.NetNS, p
 	start := time.Now()
 	conn, err := outside.Dial(sandbox.NodeIPv4, hostPort, 3*sandbox.Patience)
 	n.Must(err)
-	defer conn.Close()
+	defer func() { _ = conn.Close() }()
 	got, err := io.Copy(io.Discard, conn)
 	n.Must(errors.Join(err, <-sent))
 	if took := time.Since(start); got != size || took < least {

@@ -201,7 +201,7 @@ func TestFailingAddsDoNotUseUpTheRange(t *testing.T) {
 
 // A runtime whose deadline passes kills only the plugin that it started.
 func TestDelEndsWhatAKilledAddLeftRunning(t *testing.T) {
-	runSmall(t, func(t *testing.T, n *sandbox.Node) {
+	runSmall(t, func(_ *testing.T, n *sandbox.Node) {
 		network, pod := install(n, patient), n.NewPod("web")
 		n.Must(fake.Set(agent, fixture.Failing(fake.Fault{AfterWork: true, Child: true, Sleep: fake.Forever}, "ADD")))
 		add := fixture.Command("ADD", pod, fixture.Stdin(patient))

@@ -25,8 +25,6 @@ type fault struct {
 	addresses string
 	// patience replaces one that never runs out: most faults must not need it.
 	patience string
-	// setting is one more member of Backstop's entry.
-	setting string
 	// happen takes the pod from before its ADD to just before its end.
 	happen func(*scene)
 	// outcome replaces scene.outcome.
@@ -55,7 +53,7 @@ var faults = []fault{
 
 	{name: "Agent down, DEL fails", patience: "0s", happen: func(s *scene) { s.add(); delFails(s) }},
 	{name: "Agent down, then back before the retry", happen: replayBeforeRetry},
-	{name: "Agent down, DEL hangs with a child", patience: "0s", setting: `"timeouts":{"del":"5s"}`, happen: delHangs},
+	{name: "Agent down, DEL hangs with a child", happen: delHangs},
 
 	{name: "ADD fails half-way", happen: addFails("ADD")},
 	{name: "ADD fails half-way, and so does DEL", happen: addFails("ADD", "DEL")},
@@ -137,7 +135,10 @@ func delHangs(s *scene) {
 	s.script(fixture.Failing(fake.Fault{Child: true, Sleep: fake.Forever}, "DEL"))
 	if !s.backstop {
 		s.finish = func() error { return within(2*time.Second, s.retryDel) }
+		return
 	}
+	// Only this DEL gets the short deadline; the replay must not race with load.
+	s.network = s.Network(fixture.Backstop(impatient, `"timeouts":{"del":"5s"}`))
 }
 
 // addFails is followed by one DEL, whose error runtimes only log.

@@ -63,7 +63,7 @@ func TestGCKeepsWhatTheListNames(t *testing.T) {
 					}
 					n.Must(fixture.Call("GC", nil, fixture.Stdin(cmp.Or(c.member, validList(pods[:c.kept]...)))).Err)
 
-					live := append(pods[:c.kept], s.bystander)
+					live := append([]*sandbox.Pod{s.bystander}, pods[:c.kept]...)
 					n.MustBeAsBefore(states[c.kept])
 					wantLedger(t, n, agent, live...)
 					if valid, ok := forwarded(t, n); ok != (c.member == "") || (ok && !slices.Equal(valid, ids(live))) {

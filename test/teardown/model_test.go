@@ -35,6 +35,9 @@ var (
 	modelNames   = []string{"a", "b", "c"}
 )
 
+// modelRange is the number of pods that a /29 holds.
+const modelRange = 5
+
 // model is a runtime, and what it knows about its pods.
 type model struct {
 	node     *sandbox.Node
@@ -90,8 +93,9 @@ func (m *model) add(t *rapid.T) {
 	pod, served := m.node.NewPod(name), m.provider != "" && m.installed
 	err := m.network.Add(pod)
 	t.Logf("ADD %s %.8s: %v, error %v", name, pod.ID, pod.IPs, err)
+	mayFail := served && m.agentDown || len(m.node.Leases()) >= modelRange
 	switch {
-	case err != nil && !(served && m.agentDown) && len(m.node.Leases()) < 5:
+	case err != nil && !mayFail:
 		t.Fatalf("ADD failed for no reason: %v", err)
 	case err != nil:
 		m.node.Must(pod.Destroy())
@@ -107,7 +111,7 @@ func (m *model) del(t *rapid.T) {
 	pod := pick(t, slices.Concat(m.live, m.lost))
 	err := m.network.Del(pod)
 	t.Logf("DEL %s %.8s: error %v", pod.Name, pod.ID, err)
-	if err != nil && !(m.agentDown && slices.Contains(m.settings, patient)) {
+	if mayFail := m.agentDown && slices.Contains(m.settings, patient); err != nil && !mayFail {
 		t.Fatalf("DEL failed for no reason: %v", err)
 	}
 	if pod.NetNS != "" {

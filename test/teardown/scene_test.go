@@ -33,9 +33,8 @@ const (
 type scene struct {
 	*sandbox.Node
 	column
-	t        *testing.T
-	backend  string
-	settings []string
+	t       *testing.T
+	backend string
 
 	outside           sandbox.NetNS
 	binaries          []string
@@ -51,13 +50,12 @@ type scene struct {
 
 func newScene(t *testing.T, n *sandbox.Node, c column, backend string, row fault) *scene {
 	s := &scene{Node: n, column: c, t: t, backend: backend, outside: n.Outside(sandbox.IPv4)}
-	s.settings = []string{fmt.Sprintf(`"teardown":{"patience":%q,"retain":%t}`, cmp.Or(row.patience, "1h"), c.retain), row.setting}
 	s.finish = s.retryDel
 	s.writeProvider(row)
 	s.installProvider()
 	s.network = s.provider
 	if c.backstop {
-		s.network = install(n, s.settings...)
+		s.network = install(n, fmt.Sprintf(`"teardown":{"patience":%q,"retain":%t}`, cmp.Or(row.patience, "1h"), c.retain))
 	}
 	s.startBystander()
 	s.pod = s.newPod()

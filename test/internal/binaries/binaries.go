@@ -129,11 +129,10 @@ func publish(staging, final, name string) error {
 			return err
 		}
 		// A rename between two links to one file leaves both.
-		defer os.Remove(path + ".new")
-		if err := os.Link(built, path+".new"); err != nil && !errors.Is(err, fs.ErrExist) {
+		if err := errors.Join(os.RemoveAll(path+".new"), os.Link(built, path+".new")); err != nil {
 			return err
 		}
-		return os.Rename(path+".new", path)
+		return errors.Join(os.Rename(path+".new", path), os.RemoveAll(path+".new"))
 	})
 }
 

@@ -39,6 +39,8 @@ type Fault struct {
 	// Child starts a process that never ends and holds the output pipes.
 	Child bool
 	Sleep time.Duration
+	// Flood is a number of megabytes of spaces to print.
+	Flood int
 	// Stdout is printed instead of an answer, followed by exit status Exit.
 	Stdout string
 	Exit   int

@@ -136,14 +136,13 @@ func mountSys() error {
 	if err := os.Mkdir(staging, 0o755); err != nil {
 		return err
 	}
-	defer os.Remove(staging)
 	if err := mount("sysfs", staging, "sysfs", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC); err != nil {
 		return err
 	}
 	if err := mount("/sys/fs/cgroup", staging+"/fs/cgroup", "", unix.MS_BIND|unix.MS_REC); err != nil {
 		return err
 	}
-	return mount(staging, "/sys", "", unix.MS_MOVE)
+	return errors.Join(mount(staging, "/sys", "", unix.MS_MOVE), os.Remove(staging))
 }
 
 func mountBootID() error {

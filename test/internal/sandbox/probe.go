@@ -60,7 +60,7 @@ func (s NetNS) Connect(ip string, port int, timeout time.Duration) (string, erro
 	if err != nil {
 		return "", err
 	}
-	defer conn.Close()
+	defer func() { _ = conn.Close() }()
 	seen, err := io.ReadAll(conn)
 	return string(seen), err
 }
@@ -79,7 +79,7 @@ func (s NetNS) Ping(ip netip.Addr) (time.Duration, error) {
 	if err != nil {
 		return 0, fmt.Errorf("ping %s: %w", ip, err)
 	}
-	defer conn.Close()
+	defer func() { _ = conn.Close() }()
 	for deadline := time.Now().Add(Patience); time.Now().Before(deadline); time.Sleep(50 * time.Millisecond) {
 		start := time.Now()
 		if err = echo(conn, request, reply); err == nil {

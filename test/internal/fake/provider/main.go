@@ -106,6 +106,9 @@ func show(fault fake.Fault) error {
 		}
 	}
 	time.Sleep(fault.Sleep)
+	for range fault.Flood {
+		fmt.Print(strings.Repeat(" ", 1<<20))
+	}
 	if fault.Stdout != "" || fault.Exit != 0 {
 		fmt.Print(fault.Stdout)
 		os.Exit(fault.Exit)
