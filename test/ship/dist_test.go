@@ -59,7 +59,7 @@ func TestTarballsAreStaticAndRun(t *testing.T) {
 			for _, program := range []string{"backstop", "backstopctl"} {
 				binary, err := elf.Open(filepath.Join(dir, program))
 				check(t, err)
-				defer binary.Close()
+				defer func() { _ = binary.Close() }()
 				if slices.ContainsFunc(binary.Progs, func(p *elf.Prog) bool { return p.Type == elf.PT_INTERP }) {
 					t.Errorf("%s needs a dynamic loader", program)
 				}

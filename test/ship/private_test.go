@@ -110,7 +110,8 @@ func TestCRIODropInSelectsBackstop(t *testing.T) {
 
 	crio, err := ocicni.InitCNINoInotify(network.Default, node.Path(network.Dir), t.TempDir(), node.Path(lab.BinDir))
 	check(t, err)
-	defer crio.Shutdown()
+	defer func() { _ = crio.Shutdown() }()
+	check(t, crio.Status())
 	if got := crio.GetDefaultNetworkName(); got != "backstop" {
 		t.Errorf("the default network is %q", got)
 	}

@@ -45,7 +45,7 @@ func (r release) writeManifest(w io.Writer) error {
 	if err != nil {
 		return err
 	}
-	defer os.Remove(chart.Name())
+	defer func() { _ = os.Remove(chart.Name()) }()
 	if err := errors.Join(r.writeChart(chart), chart.Close()); err != nil {
 		return err
 	}

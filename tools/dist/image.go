@@ -30,7 +30,7 @@ func (r release) writeImage(w io.Writer) error {
 	if err != nil {
 		return err
 	}
-	defer os.RemoveAll(dir)
+	defer func() { _ = os.RemoveAll(dir) }()
 	oci, err := layout.Write(dir, empty.Index)
 	if err != nil {
 		return err
