@@ -13,28 +13,25 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
-	"testing"
 
 	"github.com/containernetworking/cni/libcni"
 	"github.com/google/go-cmp/cmp"
 	"github.com/rogpeppe/go-internal/testscript"
 
 	"github.com/cni-backstop/backstop/test/internal/fake"
-	"github.com/cni-backstop/backstop/test/internal/need"
 	"github.com/cni-backstop/backstop/test/internal/sandbox"
 )
 
 // script is the state of one running script.
 type script struct {
-	t       *testing.T
 	node    *sandbox.Node
 	pods    map[string]*sandbox.Pod
 	files   []string
 	runtime *fakeRuntime
 }
 
-func newScript(t *testing.T, n *sandbox.Node) *script {
-	return &script{t: t, node: n, pods: map[string]*sandbox.Pod{}}
+func newScript(n *sandbox.Node) *script {
+	return &script{node: n, pods: map[string]*sandbox.Pod{}}
 }
 
 type command = func(ts *testscript.TestScript, neg bool, args []string)
@@ -51,7 +48,6 @@ func (s *script) commands() map[string]command {
 		"mount":     mount,
 		"await":     s.await,
 		"cri":       s.serveCRI,
-		"need":      func(_ *testscript.TestScript, args []string) { need.Program(s.t, args[0]) },
 		"uplink":    func(*testscript.TestScript, []string) { s.node.Outside(sandbox.IPv4) },
 		"reference": func(_ *testscript.TestScript, names []string) { s.node.InstallReference(names...) },
 		"fake":      func(_ *testscript.TestScript, names []string) { s.node.InstallFake(names...) },

@@ -12,6 +12,7 @@ import (
 	"github.com/rogpeppe/go-internal/testscript"
 
 	"github.com/cni-backstop/backstop/test/internal/binaries"
+	"github.com/cni-backstop/backstop/test/internal/need"
 	"github.com/cni-backstop/backstop/test/internal/sandbox"
 )
 
@@ -55,9 +56,24 @@ func TestScripts(t *testing.T) {
 	for _, file := range files {
 		t.Run(strings.TrimSuffix(filepath.Base(file), ".txtar"), func(t *testing.T) {
 			onNode(t, func(t *testing.T, n *sandbox.Node) {
-				testscript.Run(t, testscript.Params{Files: []string{file}, Cmds: newScript(t, n).commands(), Setup: setup})
+				skipUnlessMet(t, n.ReadFile(file))
+				testscript.Run(t, testscript.Params{Files: []string{file}, Cmds: newScript(n).commands(), Setup: setup})
 			})
 		})
+	}
+}
+
+// skipUnlessMet reads a script's "# needs: PROGRAM|PATH..." line. A path must be readable.
+func skipUnlessMet(t *testing.T, script string) {
+	t.Helper()
+	_, rest, _ := strings.Cut(script, "# needs:")
+	line, _, _ := strings.Cut(rest, "\n")
+	for needed := range strings.FieldsSeq(line) {
+		if !filepath.IsAbs(needed) {
+			need.Program(t, needed)
+		} else if _, err := os.ReadFile(needed); err != nil {
+			need.Skip(t, "%v", err)
+		}
 	}
 }
 
