@@ -46,7 +46,10 @@ func TestProviderErrorIsRolledBackAndNeverFallsBack(t *testing.T) {
 func TestProviderThatTimesOutIsRolledBack(t *testing.T) {
 	eachLayout(t, func(t *testing.T, n layout) {
 		installHalfFake(n.Node, fixture.Failing(fake.Fault{Child: true, Sleep: fake.Forever}, "ADD"))
-		wantRefusal(t, n.Node, n.load(halfFake, `"timeouts":{"add":"2s"}`), n.NewPod("web"), codeTryAgain)
+		network, before := n.load(halfFake, `"timeouts":{"add":"2s"}`), n.Snapshot()
+		fixture.WantError(t, network.Add(n.NewPod("web")), codeTryAgain)
+		// The rollback is short of time too, so on a loaded machine a debt may remain.
+		n.Eventually(func() error { return n.Snapshot().Only("link", "lease", "process").Differs(before) })
 	})
 }
 

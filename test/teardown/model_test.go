@@ -20,7 +20,7 @@ import (
 
 // Short and repeatable unless flags say otherwise; -rapid.seed=0 is random.
 func init() {
-	for name, value := range map[string]string{"seed": "1", "checks": "15", "steps": "40", "nofailfile": "true"} {
+	for name, value := range map[string]string{"seed": "1", "checks": "20", "steps": "40", "nofailfile": "true"} {
 		if err := flag.Set("rapid."+name, value); err != nil {
 			panic(err)
 		}
@@ -50,7 +50,8 @@ type model struct {
 
 	provider  string // empty when there is no conf
 	installed bool
-	agentDown bool
+	// failing are the verbs that the providers' agents fail.
+	failing []string
 }
 
 func TestRandomHistories(t *testing.T) {
@@ -59,9 +60,8 @@ func TestRandomHistories(t *testing.T) {
 		rapid.Check(t, func(t *rapid.T) {
 			m := newModel(t, n.With(t))
 			t.Repeat(map[string]func(*rapid.T){
-				"": m.checkInvariants,
-				// Listed twice, so that a node usually has pods.
-				"add": m.add, "add more": m.add,
+				"":    m.checkInvariants,
+				"add": m.add, "restart": m.restart, "agent recovers": m.recoverAgent,
 				"del": m.del, "lose": m.lose, "gc": m.gc, "replay": m.replay, "reboot": m.reboot,
 				"change conf": m.changeConf, "change binaries": m.changeBinaries, "change agent": m.changeAgent,
 			})
@@ -80,8 +80,9 @@ func newModel(t *rapid.T, n *sandbox.Node) *model {
 	}}
 	m.network = install(n, m.settings...)
 	m.setInstalled(true)
-	m.setAgentDown(false)
+	m.changeAgent(t)
 	m.changeConf(t)
+	m.add(t)
 	return m
 }
 
@@ -90,10 +91,21 @@ func (m *model) add(t *rapid.T) {
 	if slices.ContainsFunc(m.live, func(p *sandbox.Pod) bool { return p.Name == name }) {
 		t.Skip("the name is taken")
 	}
+	m.start(t, name)
+}
+
+// restart replaces a pod's sandbox, which is how names come to be reused.
+func (m *model) restart(t *rapid.T) {
+	pod := pick(t, m.live)
+	m.stop(t, pod)
+	m.start(t, pod.Name)
+}
+
+func (m *model) start(t *rapid.T, name string) {
 	pod, served := m.node.NewPod(name), m.provider != "" && m.installed
 	err := m.network.Add(pod)
 	t.Logf("ADD %s %.8s: %v, error %v", name, pod.ID, pod.IPs, err)
-	mayFail := served && m.agentDown || len(m.node.Leases()) >= modelRange
+	mayFail := served && slices.Contains(m.failing, "ADD") || len(m.node.Leases()) >= modelRange
 	switch {
 	case err != nil && !mayFail:
 		t.Fatalf("ADD failed for no reason: %v", err)
@@ -106,12 +118,13 @@ func (m *model) add(t *rapid.T) {
 	}
 }
 
-// del tries once, as CRI-O does.
-func (m *model) del(t *rapid.T) {
-	pod := pick(t, slices.Concat(m.live, m.lost))
+func (m *model) del(t *rapid.T) { m.stop(t, pick(t, slices.Concat(m.live, m.lost))) }
+
+// stop tries DEL once, as CRI-O does.
+func (m *model) stop(t *rapid.T, pod *sandbox.Pod) {
 	err := m.network.Del(pod)
 	t.Logf("DEL %s %.8s: error %v", pod.Name, pod.ID, err)
-	if mayFail := m.agentDown && slices.Contains(m.settings, patient); err != nil && !mayFail {
+	if mayFail := m.failing != nil && slices.Contains(m.settings, patient); err != nil && !mayFail {
 		t.Fatalf("DEL failed for no reason: %v", err)
 	}
 	if pod.NetNS != "" {
@@ -141,13 +154,22 @@ func without(pods []*sandbox.Pod, pod *sandbox.Pod) []*sandbox.Pod {
 
 func (m *model) gc(t *rapid.T) {
 	err := fixture.Call("GC", nil, fixture.Stdin(append(m.settings, validList(m.live...))...)).Err
-	if err != nil && !m.agentDown {
+	if err != nil {
 		t.Fatalf("GC failed for no reason: %v", err)
 	}
 	m.lost = nil
 }
 
 func (m *model) replay(t *rapid.T) { t.Log(reconcile(m.node)) }
+
+// recoverAgent is the moment at which debts meet the pods that came after them.
+func (m *model) recoverAgent(t *rapid.T) {
+	if m.failing == nil {
+		t.Skip("the agent is up")
+	}
+	m.setFailing(nil)
+	m.replay(t)
+}
 
 func (m *model) reboot(*rapid.T) {
 	m.node.Reboot()
@@ -158,7 +180,7 @@ func (m *model) reboot(*rapid.T) {
 }
 
 func (m *model) changeConf(t *rapid.T) {
-	m.provider = rapid.SampledFrom(append([]string{""}, modelPlugins...)).Draw(t, "provider")
+	m.provider = rapid.SampledFrom([]string{"by-name", "by-name", "by-name", "by-id", ""}).Draw(t, "provider")
 	m.node.Must(os.RemoveAll(sandbox.ConfDir + "/" + fixture.ProviderFile))
 	if m.provider != "" {
 		ptp := fmt.Sprintf(`{"type":"ptp","ipam":{"type":"host-local","subnet":%q}}`, modelSubnets[m.provider])
@@ -166,8 +188,18 @@ func (m *model) changeConf(t *rapid.T) {
 	}
 }
 
-func (m *model) changeBinaries(*rapid.T) { m.setInstalled(!m.installed) }
-func (m *model) changeAgent(*rapid.T)    { m.setAgentDown(!m.agentDown) }
+func (m *model) changeBinaries(t *rapid.T) {
+	m.setInstalled(!m.installed)
+	// Mostly a short absence, or half of all pods would be on the bridge.
+	if !m.installed && len(m.live) > 0 && !rapid.Bool().Draw(t, "for long") {
+		m.del(t)
+		m.setInstalled(true)
+	}
+}
+
+func (m *model) changeAgent(t *rapid.T) {
+	m.setFailing(rapid.SampledFrom([][]string{{"DEL"}, {"DEL"}, {"ADD", "DEL"}}).Draw(t, "failing"))
+}
 
 func (m *model) setInstalled(installed bool) {
 	if m.installed = installed; installed {
@@ -178,13 +210,10 @@ func (m *model) setInstalled(installed bool) {
 	}
 }
 
-func (m *model) setAgentDown(down bool) {
-	m.agentDown = down
+func (m *model) setFailing(verbs []string) {
+	m.failing = verbs
 	for _, plugin := range modelPlugins {
-		var script fake.Script
-		if down {
-			script = fixture.Failing(fixture.AgentDown, "ADD", "DEL")
-		}
+		script := fixture.Failing(fixture.AgentDown, verbs...)
 		script.KeyByPodName = plugin == "by-name"
 		m.node.Must(fake.Set(plugin, script))
 	}
@@ -258,7 +287,7 @@ func (m *model) whatRemainsIsListed(t *rapid.T, held map[string]string) {
 // drain shows that every history can end with nothing left.
 func (m *model) drain(t *rapid.T) {
 	m.setInstalled(true)
-	m.setAgentDown(false)
+	m.setFailing(nil)
 	for _, pod := range m.live {
 		fixture.Stop(t, m.network, pod)
 	}
