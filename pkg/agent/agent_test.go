@@ -144,7 +144,7 @@ func TestFoldersFollowAPathIntoExistence(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer watcher.Close()
+	t.Cleanup(func() { _ = watcher.Close() })
 	root, f := t.TempDir(), folders{Watcher: watcher}
 	for _, path := range []string{"cni", "cni/net.d", "cni/net.d/entry"} {
 		err := errors.Join(f.watch([]string{filepath.Join(root, "cni/net.d")}), os.Mkdir(filepath.Join(root, path), 0o755))

@@ -57,7 +57,7 @@ func (o *observer) run(ctx context.Context) (err error) {
 	if o.folders.Watcher, err = fsnotify.NewWatcher(); err != nil {
 		return fmt.Errorf("watch the CNI folders (is fs.inotify.max_user_instances used up?): %w", err)
 	}
-	defer o.folders.Close()
+	defer func() { _ = o.folders.Close() }()
 	defer o.release()
 
 	var said report

@@ -29,8 +29,10 @@ func (b restoreBudget) allows(now time.Time, paths []string) bool {
 
 func (b restoreBudget) spend(now time.Time, paths []string) {
 	for _, path := range paths {
-		times := append(b[path], now)
-		b[path] = times[max(0, len(times)-maxRestores):]
+		if len(b[path]) == maxRestores {
+			b[path] = b[path][1:]
+		}
+		b[path] = append(b[path], now)
 	}
 }
 

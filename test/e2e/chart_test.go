@@ -32,6 +32,11 @@ func (s *site) helm(verb string, values ...string) {
 		args = append(args, "--set", value)
 	}
 	s.runHelm(args...)
+	s.awaitRollout()
+}
+
+func (s *site) awaitRollout() {
+	s.t.Helper()
 	s.kubectl("rollout", "status", "daemonset/"+s.release(), "--timeout", patience.String())
 }
 
@@ -75,13 +80,8 @@ func chartLifecycle(s *site) {
 	s.helm("upgrade", "fallback.when=missing", "fallback.hold=0s", "fallback.pods={"+s.namespace+"/dns-*}", "agent.taint=true")
 	s.checkChosenPodRidesOutAnAbsence()
 
-	s.runHelm("uninstall", s.release())
-	s.await("the DaemonSet's pod is gone", s.gone("backstop"))
-	if !s.has(backstopConf) || !s.has(lab.BinDir+"/backstop") {
-		s.t.Fatal("stopping the DaemonSet's pod removed Backstop's files")
-	}
-
-	s.helm("install", "uninstall=true")
+	s.runHelm("upgrade", s.release(), inRepository("conf/chart"), "--reuse-values", "--set", "uninstall=true")
+	s.awaitRollout()
 	s.await("the condition is gone", func() error {
 		if condition := s.condition(providerCondition); condition != "" {
 			return errors.New(condition)

@@ -126,6 +126,10 @@ func uninstalledProvider(s *site) {
 
 	s.startPod("newer", hostPort(8080))
 	s.awaitOnProvider("newer")
+
+	// Stopping the DaemonSet's pod removes nothing, and the plugin does not need it.
+	s.runHelm("uninstall", s.release())
+	s.await("the DaemonSet's pod is gone", s.gone("backstop"))
 	s.removeProvider()
 	s.delete("newer")
 	s.within(teardownLimit, "a pod that Backstop attached is gone", s.gone("newer"))

@@ -175,8 +175,8 @@ func TestARefusedPodBacksOffAndHoldsUpNoOther(t *testing.T) {
 	w.pacer.Refused(w.now, w.chooses(0, "a"), "budget")
 	w.chooses(0, "b")
 	w.remove("b")
-	for _, pause := range []time.Duration{2, 4, 8, 16, 30, 30} {
-		if step := w.waits(pause*time.Second-1, "ns/a: budget"); step.Recheck != 1 {
+	for _, seconds := range []int{2, 4, 8, 16, 30, 30} {
+		if step := w.waits(time.Duration(seconds)*time.Second-1, "ns/a: budget"); step.Recheck != 1 {
 			t.Errorf("a nanosecond before the retry, the recheck is in %v", step.Recheck)
 		}
 		entry := w.chooses(1, "a")

@@ -17,9 +17,10 @@ for dir in "$@"; do
 	mkdir -p "$layer/upper" "$layer/work"
 	mount -t overlay -o "lowerdir=$dir,upperdir=$layer/upper,workdir=$layer/work" overlay "$dir"
 done
-rm -rf /etc/cni /opt/cni /etc/containerd /etc/crio /etc/kubernetes /etc/resolv.conf
+rm -rf /etc/cni /opt/cni /etc/containerd /etc/crio /etc/kubernetes /etc/resolv.conf /etc/hosts
 mkdir -p /etc/cni/net.d /opt/cni/bin /etc/containerd
 echo 'nameserver 127.0.0.1' >/etc/resolv.conf
+echo "127.0.0.1 localhost $name" >/etc/hosts
 
 cgroup_type=$(stat -f -c %T /sys/fs/cgroup)
 mount -t sysfs sysfs /sys

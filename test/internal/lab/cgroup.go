@@ -35,7 +35,7 @@ func newCgroups(t testing.TB) cgroups {
 		controllers, path := strings.TrimPrefix(fields[1], "name="), fields[2]
 		switch {
 		case unified && controllers == "":
-			root := makeCgroup(t, delegatingAncestor(filepath.Join(cgroupMount, path)))
+			root := makeCgroup(t, delegatingAncestor(t, filepath.Join(cgroupMount, path)))
 			return cgroups{roots: []string{root}, homes: []string{filepath.Join(root, "init")}}
 		case unified:
 			continue
@@ -63,14 +63,16 @@ func ownCgroup(hierarchy, path string) (string, bool) {
 
 // delegatingAncestor returns the nearest v2 cgroup whose children get the cpu and
 // memory controllers. The caller's own holds processes, and so cannot hand any down.
-func delegatingAncestor(dir string) string {
-	for ; dir != cgroupMount; dir = filepath.Dir(dir) {
+func delegatingAncestor(t testing.TB, dir string) string {
+	t.Helper()
+	for ; strings.HasPrefix(dir, cgroupMount); dir = filepath.Dir(dir) {
 		data, _ := os.ReadFile(filepath.Join(dir, "cgroup.subtree_control"))
 		if enabled := strings.Fields(string(data)); slices.Contains(enabled, "cpu") && slices.Contains(enabled, "memory") {
-			break
+			return dir
 		}
 	}
-	return dir
+	need.Skip(t, "a real node needs the cpu and memory controllers: echo +cpu +memory >%s/cgroup.subtree_control", cgroupMount)
+	return ""
 }
 
 func makeCgroup(t testing.TB, parent string) string {

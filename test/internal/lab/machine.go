@@ -16,7 +16,7 @@ func requireMachine(t testing.TB) {
 	}
 	busybox, err := elf.Open(lookPath(t, "busybox"))
 	check(t, err)
-	defer busybox.Close()
+	defer func() { _ = busybox.Close() }()
 	if busybox.Section(".interp") != nil {
 		need.Skip(t, "the node's images need a static busybox (Debian: busybox-static)")
 	}
