@@ -1,4 +1,9 @@
 // Command backstop is the Backstop CNI plugin.
+//
+// The runtime need not search for a cgroup's processor limit in a process this short.
+//
+//go:debug containermaxprocs=0
+//go:debug updatemaxprocs=0
 package main
 
 import (

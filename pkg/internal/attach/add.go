@@ -39,7 +39,7 @@ type adding struct {
 // Add is ADD. It returns the result in the runtime's version.
 func Add(r *request.Request, end time.Time) (json.RawMessage, error) {
 	const longestRollback = 10 * time.Second
-	a := &adding{Request: r, end: end, deadline: end.Add(-min(r.Config.Timeouts.Add/10, longestRollback))}
+	a := &adding{Request: r, end: end, deadline: end.Add(-min(r.Config.Timeouts.Add/5, longestRollback))}
 	a.debtTime = min(debtBudget, r.Config.Timeouts.Add/2)
 	if r.Prev != nil {
 		var err error
@@ -167,6 +167,6 @@ func Refuse(r *request.Request, err error) error {
 
 // rollbackDeadline is the end of the call, but leaves a short timeouts.add enough to clean up.
 func (a *adding) rollbackDeadline() time.Time {
-	const least = 2 * time.Second
+	const least = time.Second
 	return time.Now().Add(min(max(time.Until(a.end), least), a.Config.Timeouts.Del))
 }

@@ -61,11 +61,8 @@ func recordToCheck(r *request.Request) *store.Record {
 		return teardown.RecordOf(r, direct[0])
 	}
 	rec := teardown.Guess(r)
-	if r.Prev == nil || rec.Conf == nil && rec.Via == store.ViaProvider {
+	if rec.Conf == nil && rec.Via == store.ViaProvider {
 		return nil
-	}
-	if prev, err := chain.ParseResult(r.Prev, r.Config.Version); err == nil {
-		rec.State, rec.Result = store.Attached, prev.JSON
 	}
 	return rec
 }

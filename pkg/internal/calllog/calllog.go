@@ -2,7 +2,6 @@
 package calllog
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -11,6 +10,7 @@ import (
 	"time"
 
 	"github.com/cni-backstop/backstop/pkg/internal/flock"
+	"github.com/cni-backstop/backstop/pkg/internal/quickjson"
 	"github.com/cni-backstop/backstop/pkg/internal/safefile"
 )
 
@@ -67,7 +67,7 @@ func Append(stateDir string, e Entry) error {
 			*text = strings.ToValidUTF8((*text)[:longestText], "") + "..."
 		}
 	}
-	line, err := json.Marshal(e)
+	line, err := quickjson.Marshal(e)
 	if err != nil {
 		return fmt.Errorf("encode the log entry: %w", err)
 	}

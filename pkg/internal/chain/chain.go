@@ -23,8 +23,13 @@ type Progress struct {
 }
 
 // Add runs the chain forwards, giving each plugin the result before it.
-func (r Runner) Add(c Chain, call Call, prev *Result, deadline time.Time) (Progress, error) {
+func (r *Runner) Add(c Chain, call Call, prev *Result, deadline time.Time) (Progress, error) {
 	progress := Progress{Result: prev}
+	defer r.Dismiss()
+	r.Meanwhile = func() {
+		r.StartEarly(c.Paths[1:], call)
+		warmUp(c.List.Version)
+	}
 	for i, path := range c.Paths {
 		prevJSON, err := progress.Result.ForPlugin(c.List.Version)
 		if err != nil {
@@ -49,9 +54,9 @@ func (r Runner) Add(c Chain, call Call, prev *Result, deadline time.Time) (Progr
 }
 
 // Each runs the chain forwards with the same extra keys, until a plugin fails.
-func (r Runner) Each(c Chain, call Call, extra conflist.Object, deadline time.Time) error {
+func (r *Runner) Each(c Chain, call Call, extra conflist.Object, deadline time.Time) error {
 	for i, path := range c.Paths {
-		if _, err := r.Run(path, call, call.Stdin(c.List, i, extra), deadline); err != nil {
+		if _, err := r.Run(path, call, func() []byte { return call.Stdin(c.List, i, extra) }, deadline); err != nil {
 			return err
 		}
 	}
@@ -59,10 +64,10 @@ func (r Runner) Each(c Chain, call Call, extra conflist.Object, deadline time.Ti
 }
 
 // All is Each, but goes on past a failure, as GC must. It returns the first.
-func (r Runner) All(c Chain, call Call, extra conflist.Object, deadline time.Time) error {
+func (r *Runner) All(c Chain, call Call, extra conflist.Object, deadline time.Time) error {
 	var first error
 	for i, path := range c.Paths {
-		if _, err := r.Run(path, call, call.Stdin(c.List, i, extra), deadline); err != nil && first == nil {
+		if _, err := r.Run(path, call, func() []byte { return call.Stdin(c.List, i, extra) }, deadline); err != nil && first == nil {
 			first = fmt.Errorf("%s of plugin %q: %w", call.Verb, c.List.Plugins[i].Type, err)
 		}
 	}

@@ -21,23 +21,23 @@ func script(t *testing.T, content string) string {
 }
 
 func run(path string, stdin []byte) ([]byte, error) {
-	return Runner{Stderr: io.Discard}.Run(path, Call{Env: os.Environ()}, stdin, time.Now().Add(time.Minute))
+	return (&Runner{Stderr: io.Discard}).Run(path, Call{Env: os.Environ()}, func() []byte { return stdin }, time.Now().Add(time.Minute))
 }
 
 func TestFailuresAreClassified(t *testing.T) {
 	reply := func(json string) string { return "#!/bin/sh\necho '" + json + "'; exit 1" }
 	for content, want := range map[string]Kind{
-		reply(`{"code":11,"msg":"agent down"}`):                                   Failed,
-		reply(`not JSON`):                                                         Failed,
+		reply(`{"code":11,"msg":"agent down"}`): Failed,
+		reply(`not JSON`):                       Failed,
 		reply(`{"code":999,"msg":"failed to find plugin \"x\" in path [/]"}`):     CalleeMissing,
 		reply(`{"code":999,"msg":"x","details":"fork/exec /x: exec format bad"}`): CalleeMissing,
 		reply(`{"code":1,"msg":"incompatible CNI versions"}`):                     CannotRun,
-		"#!/bin/sh\nexit 127":                                                     CannotRun,
-		"#!/bin/sh\nkill -BUS $$":                                                 CannotRun,
-		"#!/bin/sh\nkill -TERM $$":                                                Failed,
-		"#!/bin/sh\nexec yes":                                                     Failed,
-		"#!/absent/sh\n":                                                          CannotRun,
-		"no program":                                                              CannotRun,
+		"#!/bin/sh\nexit 127":      CannotRun,
+		"#!/bin/sh\nkill -BUS $$":  CannotRun,
+		"#!/bin/sh\nkill -TERM $$": Failed,
+		"#!/bin/sh\nexec yes":      Failed,
+		"#!/absent/sh\n":           CannotRun,
+		"no program":               CannotRun,
 	} {
 		if _, err := run(script(t, content), nil); err == nil || KindOf(err) != want {
 			t.Errorf("%q: got kind %d (%v), want %d", content, KindOf(err), err, want)
@@ -68,7 +68,7 @@ func TestABusyBinaryIsRetried(t *testing.T) {
 }
 
 func TestADeadlineEndsThePlugin(t *testing.T) {
-	_, err := Runner{Stderr: io.Discard}.Run(script(t, "#!/bin/sh\nwhile :; do echo noise >&2; done"), Call{}, nil, time.Now().Add(50*time.Millisecond))
+	_, err := (&Runner{Stderr: io.Discard}).Run(script(t, "#!/bin/sh\nwhile :; do echo noise >&2; done"), Call{}, func() []byte { return nil }, time.Now().Add(50*time.Millisecond))
 	if failure, ok := errors.AsType[*Error](err); !ok || failure.Kind != TimedOut {
 		t.Errorf("got %v", err)
 	}

@@ -21,20 +21,27 @@ type Runner struct {
 	Stderr io.Writer
 	// Started, if set, learns of each process group before its plugin gets any input.
 	Started func(group int)
+	// Meanwhile, if set, runs once, when the first plugin has its input and is at work.
+	Meanwhile func()
+
+	// early has the plugins that wait for their input, started with earlyPath as CNI_PATH.
+	early     []*process
+	earlyPath string
 }
 
 // Run runs the plugin at path and returns its stdout. The error is an *Error.
-func (r Runner) Run(path string, call Call, stdin []byte, deadline time.Time) ([]byte, error) {
+// stdin is called while the plugin boots, when its cost is hidden.
+func (r *Runner) Run(path string, call Call, stdin func() []byte, deadline time.Time) ([]byte, error) {
 	p, err := r.start(path, call, deadline)
 	if err != nil {
 		return nil, err
 	}
-	return p.finish(stdin, deadline)
+	return p.finish(stdin(), deadline)
 }
 
 // process is a plugin that leads a process group of its own.
 type process struct {
-	Runner
+	*Runner
 	path string
 	pid  int
 	// Each is -1 once closed. Kernels before 5.3 give no usable pidfd.
@@ -47,7 +54,14 @@ type process struct {
 	reaped     bool
 }
 
-func (r Runner) start(path string, call Call, deadline time.Time) (*process, error) {
+func (r *Runner) start(path string, call Call, deadline time.Time) (*process, error) {
+	if p := r.takeEarly(path, call); p != nil {
+		return p, nil
+	}
+	return r.launch(path, call, deadline)
+}
+
+func (r *Runner) launch(path string, call Call, deadline time.Time) (*process, error) {
 	// An installer that copies in place holds the file open for a moment.
 	const busyPatience, pause = 5 * time.Second, 20 * time.Millisecond
 	for begun := time.Now(); ; time.Sleep(pause) {
@@ -102,6 +116,10 @@ func (p *process) finish(input []byte, deadline time.Time) ([]byte, error) {
 	buffer := make([]byte, 4096)
 	for {
 		input = p.feed(input)
+		if work := p.Meanwhile; work != nil {
+			p.Meanwhile = nil
+			work()
+		}
 		exited := p.reap()
 		p.drain(buffer)
 		switch {

@@ -49,6 +49,12 @@ func ParseResult(data []byte, confVersion string) (*Result, error) {
 	return r, nil
 }
 
+// warmUp makes encoding/json analyse the library's result types. That takes
+// longer than decoding a result, and can be done while the plugin runs.
+func warmUp(version string) {
+	_, _ = create.Create(explicit(version), []byte(`{"interfaces":[{}],"ips":[{}],"routes":[{}],"dns":{}}`))
+}
+
 // hasNullEntry guards the library's converters, which would panic.
 func hasNullEntry(object conflist.Object) bool {
 	for key, value := range object {
@@ -74,10 +80,20 @@ func explicit(version string) string {
 // ForRuntime returns the result in the version that the runtime asked for,
 // untouched if it already is.
 func (r *Result) ForRuntime(version string) (json.RawMessage, error) {
-	if explicit(version) == r.version {
+	version = explicit(version)
+	if version == r.version {
 		return r.JSON, nil
 	}
-	return r.ForPlugin(version)
+	if !conflist.AtLeast(version, "1.0.0") || !conflist.AtLeast(r.version, "1.0.0") {
+		return r.ForPlugin(version)
+	}
+	// These differ in their label alone.
+	object, err := conflist.ParseObject(r.JSON)
+	if err != nil {
+		return nil, err
+	}
+	object["cniVersion"] = conflist.Quote(version)
+	return object.JSON(), nil
 }
 
 // ForPlugin returns the result as a prevResult. It goes through the library's

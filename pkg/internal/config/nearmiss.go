@@ -3,6 +3,7 @@ package config
 import (
 	"fmt"
 	"strings"
+	"unicode"
 )
 
 // unknownKey returns the error for a key that is not one of keys. At the top
@@ -33,7 +34,12 @@ func Misplaced(name string) bool {
 
 func closest(name string, keys []key) string {
 	const longKey = 8
-	name = strings.ToLower(strings.NewReplacer("_", "", "-", "", " ", "").Replace(name))
+	name = strings.Map(func(r rune) rune {
+		if r == '_' || r == '-' || r == ' ' {
+			return -1
+		}
+		return unicode.ToLower(r)
+	}, name)
 	for _, k := range keys {
 		slips := 1
 		if len(k.name) >= longKey {
@@ -55,7 +61,7 @@ func withinEdits(a, b string, n int) bool {
 	switch {
 	case a == "" || b == "":
 		return len(a)+len(b) <= n
-	case n == 0:
+	case n == 0 || len(a) > len(b)+n || len(b) > len(a)+n:
 		return false
 	case len(a) > 1 && len(b) > 1 && a[0] == b[1] && a[1] == b[0] && withinEdits(a[2:], b[2:], n-1):
 		return true

@@ -90,7 +90,8 @@ func locate(data []byte, err error) error {
 }
 
 // explain says what a file that is no JSON object probably is instead.
-func explain(data []byte, err error) *Error {
+func explain(data []byte) *Error {
+	err := json.Unmarshal(data, new(json.RawMessage))
 	var syntax *json.SyntaxError
 	switch {
 	case len(bytes.Trim(data, " \t\r\n\x00")) == 0:

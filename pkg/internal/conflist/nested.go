@@ -2,9 +2,10 @@ package conflist
 
 import (
 	"bytes"
-	"encoding/json"
 	"slices"
 	"strings"
+
+	"github.com/cni-backstop/backstop/pkg/internal/quickjson"
 )
 
 // Strings returns the distinct strings that stand under one of keys at any
@@ -33,8 +34,8 @@ func eachString(key string, data []byte, visit func(key, s string)) {
 		if start < 0 {
 			return
 		}
-		end := stringEnd(data, start)
-		s := unquote(data[start:end])
+		end := quickjson.StringEnd(data, start)
+		s := quickjson.Unquote(data[start:end])
 		data = bytes.TrimLeft(data[end:], " \t\r\n")
 		if bytes.HasPrefix(data, []byte{':'}) {
 			key = s
@@ -42,28 +43,6 @@ func eachString(key string, data []byte, visit func(key, s string)) {
 			visit(key, s)
 		}
 	}
-}
-
-// stringEnd returns the index after the string that opens at start.
-func stringEnd(data []byte, start int) int {
-	for i := start + 1; i < len(data); i++ {
-		switch data[i] {
-		case '\\':
-			i++
-		case '"':
-			return i + 1
-		}
-	}
-	return len(data)
-}
-
-func unquote(quoted []byte) string {
-	if len(quoted) >= 2 && bytes.IndexByte(quoted, '\\') < 0 {
-		return string(quoted[1 : len(quoted)-1])
-	}
-	var s string
-	_ = json.Unmarshal(quoted, &s) // Part of a document that already parsed.
-	return s
 }
 
 // Placeholder returns a string of the chain that still looks like a template's

@@ -6,6 +6,8 @@ import (
 	"maps"
 	"slices"
 	"strings"
+
+	"github.com/cni-backstop/backstop/pkg/internal/quickjson"
 )
 
 // MaxDepth bounds how deep objects and lists nest.
@@ -21,27 +23,27 @@ func ParseObject(data []byte) (Object, error) {
 	if at := tooDeepAt(data); at >= 0 {
 		return nil, errorAt(data, at, "nested more than 100 levels deep")
 	}
-	var object Object
-	if err := json.Unmarshal(data, &object); err != nil || object == nil {
-		return nil, explain(data, err)
+	if !json.Valid(data) || bytes.TrimSpace(data)[0] != '{' {
+		return nil, explain(data)
+	}
+	object := Object{}
+	for key, value := range quickjson.Members(data) {
+		object[key] = value
 	}
 	return object, nil
 }
 
 func tooDeepAt(data []byte) int {
-	depth, inString := 0, false
+	depth := 0
 	for i := 0; i < len(data); i++ {
-		switch c := data[i]; {
-		case c == '"':
-			inString = !inString
-		case inString && c == '\\':
-			i++
-		case inString:
-		case c == '{' || c == '[':
+		switch data[i] {
+		case '"':
+			i = quickjson.StringEnd(data, i) - 1
+		case '{', '[':
 			if depth++; depth > MaxDepth {
 				return i
 			}
-		case c == '}' || c == ']':
+		case '}', ']':
 			depth--
 		}
 	}
@@ -68,7 +70,7 @@ func (o Object) Get(key string) json.RawMessage {
 // Decode stores the value of key in into, if there is one. want describes the
 // right type to the operator.
 func (o Object) Decode(key, want string, into any) error {
-	if value := o.Get(key); value != nil && json.Unmarshal(value, into) != nil {
+	if value := o.Get(key); value != nil && quickjson.Unmarshal(value, into) != nil {
 		return badValue(o, key, want)
 	}
 	return nil
@@ -81,18 +83,21 @@ func (o Object) String(key string, into *string) error {
 
 // JSON returns the object with its keys sorted, as libcni sends it.
 func (o Object) JSON() json.RawMessage {
-	out := []byte{'{'}
+	size := len("{}")
+	for key, value := range o {
+		size += len(key) + len(value) + len(`"":,`)
+	}
+	out := append(make([]byte, 0, size), '{')
 	for i, key := range slices.Sorted(maps.Keys(o)) {
 		if i > 0 {
 			out = append(out, ',')
 		}
-		out = append(append(append(out, Quote(key)...), ':'), o[key]...)
+		out = append(append(quickjson.AppendString(out, key), ':'), o[key]...)
 	}
 	return append(out, '}')
 }
 
 // Quote returns s as a JSON string.
 func Quote(s string) json.RawMessage {
-	quoted, _ := json.Marshal(s) // A string always marshals.
-	return quoted
+	return quickjson.AppendString(nil, s)
 }

@@ -142,9 +142,14 @@ func (d Dir) Reserve(owner Owner, subnet netip.Prefix, rangeSet int, deadline ti
 	text, _ := safefile.ReadAll(cursor, safefile.MaxSize)
 	last, _ := netip.ParseAddr(string(text)) // Without a cursor, start at the beginning.
 
+	draft, err := d.draft(owner)
+	if err != nil {
+		return netip.Addr{}, err
+	}
+	defer func() { _ = safefile.Remove(draft) }() // The next draft removes it otherwise.
 	first := next(subnet, last)
 	for addr := first; ; {
-		err := d.create(addr, owner)
+		err := os.Link(draft, d.file(addr.String()))
 		if err == nil {
 			moveCursor(cursor, addr, len(text))
 		}
@@ -178,17 +183,19 @@ func next(subnet netip.Prefix, addr netip.Addr) netip.Addr {
 // Gateway returns the address that host-local sets aside in subnet.
 func Gateway(subnet netip.Prefix) netip.Addr { return subnet.Masked().Addr().Next() }
 
-func (d Dir) create(addr netip.Addr, owner Owner) error {
-	path := d.file(addr.String())
+// draft writes a lease that has no address yet. Linking it into place means
+// that a kill cannot leave a lease without an owner, as it can in host-local.
+func (d Dir) draft(owner Owner) (string, error) {
+	path := safefile.TempPath(d.file("lease"))
+	if err := safefile.Remove(path); err != nil { // A leftover may be linked to a live lease.
+		return "", err
+	}
 	f, err := safefile.Open(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
-		return err
+		return "", err
 	}
 	_, err = f.WriteString(owner.ContainerID + separator + owner.IfName)
-	if err = errors.Join(err, f.Close()); err != nil {
-		return errors.Join(err, safefile.Remove(path))
-	}
-	return nil
+	return path, errors.Join(err, f.Close())
 }
 
 func (d Dir) lock(deadline time.Time) (*os.File, error) {

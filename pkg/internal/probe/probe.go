@@ -19,7 +19,8 @@ func Versions(path string) ([]string, error) {
 	// Plugins built on early libraries insist on the other variables even for VERSION.
 	call := chain.Call{Verb: chain.Version, NetNS: "dummy", IfName: "dummy", Path: "dummy", Env: os.Environ()}
 	stdin := []byte(`{"cniVersion":"` + version.Current() + `"}`)
-	stdout, err := chain.Runner{Stderr: io.Discard}.Run(path, call, stdin, time.Now().Add(timeout))
+	runner := chain.Runner{Stderr: io.Discard}
+	stdout, err := runner.Run(path, call, func() []byte { return stdin }, time.Now().Add(timeout))
 	if err != nil {
 		return nil, fmt.Errorf("VERSION failed: %w", err)
 	}

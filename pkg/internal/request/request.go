@@ -68,8 +68,8 @@ func (r *Request) ProviderFailed(list *conflist.List, err error) error {
 }
 
 // Runner returns a runner that notes its plugins in rec, which may be nil.
-func (r *Request) Runner(rec *store.Record) chain.Runner {
-	runner := chain.Runner{Stderr: r.Stderr}
+func (r *Request) Runner(rec *store.Record) *chain.Runner {
+	runner := &chain.Runner{Stderr: r.Stderr}
 	if rec != nil {
 		runner.Started = r.Store.Tracker(rec)
 	}

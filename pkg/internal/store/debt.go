@@ -1,7 +1,6 @@
 package store
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -11,6 +10,7 @@ import (
 	"time"
 
 	"github.com/cni-backstop/backstop/pkg/internal/clock"
+	"github.com/cni-backstop/backstop/pkg/internal/quickjson"
 	"github.com/cni-backstop/backstop/pkg/internal/safefile"
 )
 
@@ -66,7 +66,7 @@ func (s *Store) SaveDebt(r *Record) error {
 		// The note keeps the debt in view until a later call can move it.
 		return errors.Join(err, r.Note(Change{State: r.State, Debt: r.Debt}))
 	}
-	data, err := json.Marshal(r)
+	data, err := quickjson.Marshal(r)
 	if err != nil {
 		return fmt.Errorf("encode the debt: %w", err)
 	}

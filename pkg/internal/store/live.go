@@ -1,7 +1,6 @@
 package store
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -11,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/cni-backstop/backstop/pkg/internal/procs"
+	"github.com/cni-backstop/backstop/pkg/internal/quickjson"
 	"github.com/cni-backstop/backstop/pkg/internal/safefile"
 )
 
@@ -22,7 +22,7 @@ var errUnwritten = errors.New("the record could not be written")
 // Begin makes r visible, in place of any damaged record of its key. It is
 // durable only after Sync. The caller holds the attachment's lock and closes r.
 func (s *Store) Begin(r *Record) error {
-	data, err := json.Marshal(r)
+	data, err := quickjson.Marshal(r)
 	if err != nil {
 		return fmt.Errorf("encode the record: %w", err)
 	}
@@ -55,7 +55,7 @@ func (r *Record) Note(c Change) error {
 	if r.path == "" {
 		return errUnwritten
 	}
-	data, err := json.Marshal(c)
+	data, err := quickjson.Marshal(c)
 	if err != nil {
 		return fmt.Errorf("encode the record: %w", err)
 	}
@@ -176,6 +176,11 @@ func (r *Record) Remove() error {
 	r.Close()
 	if r.path == "" {
 		return nil
+	}
+	if r.inDebts { // A SaveDebt that was killed leaves this.
+		if err := safefile.Remove(safefile.TempPath(r.path)); err != nil {
+			return err
+		}
 	}
 	return safefile.Remove(r.path)
 }

@@ -2,7 +2,6 @@ package store
 
 import (
 	"bytes"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -10,6 +9,7 @@ import (
 
 	"github.com/cni-backstop/backstop/pkg/internal/clock"
 	"github.com/cni-backstop/backstop/pkg/internal/hostns"
+	"github.com/cni-backstop/backstop/pkg/internal/quickjson"
 	"github.com/cni-backstop/backstop/pkg/internal/safefile"
 )
 
@@ -85,7 +85,7 @@ func (s *Store) Remember(change func(*Memory)) (*Memory, error) {
 	defer lock.Unlock()
 	m, before, readErr := s.readMemory()
 	change(m)
-	after, err := json.Marshal(m)
+	after, err := quickjson.Marshal(m)
 	switch {
 	case err != nil || bytes.Equal(before, after):
 	case lockErr != nil:

@@ -13,6 +13,7 @@ import (
 	"github.com/cni-backstop/backstop/pkg/internal/clock"
 	"github.com/cni-backstop/backstop/pkg/internal/conflist"
 	"github.com/cni-backstop/backstop/pkg/internal/procs"
+	"github.com/cni-backstop/backstop/pkg/internal/quickjson"
 	"github.com/cni-backstop/backstop/pkg/internal/safefile"
 )
 
@@ -194,7 +195,7 @@ func parseRecord(data []byte) (*Record, error) {
 	}
 	for line := range bytes.SplitSeq(rest, []byte{'\n'}) {
 		var c Change
-		if len(line) > 0 && json.Unmarshal(line, &c) == nil {
+		if len(line) > 0 && quickjson.Unmarshal(line, &c) == nil {
 			r.apply(c)
 		}
 	}
@@ -204,7 +205,7 @@ func parseRecord(data []byte) (*Record, error) {
 // decode reads a state file into v, of which format is a field. A newer format
 // may have changed any other field's type, so its number is looked at first.
 func decode(data []byte, v any, format *int) error {
-	err := json.Unmarshal(data, v)
+	err := quickjson.Unmarshal(data, v)
 	switch {
 	case *format > Format:
 		return ErrNewer

@@ -2,7 +2,6 @@ package store
 
 import (
 	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -12,6 +11,7 @@ import (
 
 	"github.com/cni-backstop/backstop/pkg/internal/clock"
 	"github.com/cni-backstop/backstop/pkg/internal/conflist"
+	"github.com/cni-backstop/backstop/pkg/internal/quickjson"
 	"github.com/cni-backstop/backstop/pkg/internal/safefile"
 )
 
@@ -47,7 +47,7 @@ func (s *Store) tombstonePath(key Key) string {
 // Bury writes the tombstone of key, dated now unless it has a date.
 func (s *Store) Bury(key Key, t Tombstone) error {
 	t.Format, t.At = Format, cmp.Or(t.At, s.Clock.Now())
-	data, err := json.Marshal(t)
+	data, err := quickjson.Marshal(t)
 	if err != nil {
 		return fmt.Errorf("encode the tombstone: %w", err)
 	}

@@ -92,7 +92,6 @@ func deleteRecorded(r *request.Request, rec *store.Record, source string, deadli
 	defer rec.Close()
 	r.Serving(rec.Via, rec.Provider, "from "+source)
 	j := newJob(r, rec, recordedCall(r, rec))
-	j.prev = rec.ParsedResult()
 	// Anything but a first DEL of a whole attachment in its namespace may leave rules behind.
 	j.needsSweep = j.needsSweep || rec.State != store.Attached || !podns.Exists(j.call.NetNS)
 
@@ -163,7 +162,7 @@ func deleteOwed(r *request.Request, debts []*store.Record, deadline time.Time) (
 // than an error, so that the runtime's retries cannot use up the range.
 func RollBack(r *request.Request, rec *store.Record, progress chain.Progress, deadline time.Time) {
 	j := newJob(r, rec, r.Call)
-	j.prev, j.needsSweep = progress.Result, true
+	j.prev, j.needsSweep = func() *chain.Result { return progress.Result }, true
 	for i := progress.Ran; i < len(j.list.Plugins); i++ {
 		j.done = append(j.done, i)
 	}

@@ -23,8 +23,8 @@ var validKeys = []string{"cni.dev/valid-attachments", "cni.dev/attachments"}
 func Collect(r *request.Request, entry conflist.Object, deadline time.Time) error {
 	var valid []store.Key
 	for _, key := range slices.Backward(validKeys) {
-		if err := entry.Decode(key, "a list of attachments", &valid); err != nil {
-			return cnierr.New(cnierr.Decoding, "%w", err)
+		if list := entry.Get(key); list != nil && json.Unmarshal(list, &valid) != nil {
+			return cnierr.New(cnierr.Decoding, "%q must be a list of attachments", key)
 		}
 	}
 	lock, err := r.Store.Lock("gc/"+r.Config.Network, flock.Now)

@@ -1,10 +1,12 @@
 package teardown
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/cni-backstop/backstop/pkg/internal/chain"
@@ -25,7 +27,7 @@ type job struct {
 	list *conflist.List
 	// call and prev are what the plugins get.
 	call chain.Call
-	prev *chain.Result
+	prev func() *chain.Result
 	// isPatient says whether a plugin's failure should still stop the pass.
 	isPatient func() bool
 
@@ -46,7 +48,10 @@ func newJob(r *request.Request, rec *store.Record, call chain.Call) *job {
 		list = &conflist.List{Name: rec.Provider}
 	}
 	call.Verb = chain.Del
-	return &job{Request: r, rec: rec, list: list, call: call, needsSweep: err != nil, isPatient: func() bool { return false }}
+	return &job{
+		Request: r, rec: rec, list: list, call: call, needsSweep: err != nil,
+		prev: sync.OnceValue(rec.ParsedResult), isPatient: func() bool { return false },
+	}
 }
 
 // pending returns the plugins that still need DEL, last first.
@@ -64,11 +69,16 @@ func (j *job) pending() []int {
 func (j *job) unwind(deadline time.Time) error {
 	j.endLeftovers()
 	steps := j.pending()
+	runner := j.Runner(j.rec)
+	if len(steps) > 1 {
+		runner.Meanwhile = func() { runner.StartEarly(j.installed(steps[1:]), j.callWithRetained()) }
+		defer runner.Dismiss()
+	}
 	for n, i := range steps {
 		if i == 0 && j.needsSweep && j.rec.Via == store.ViaProvider {
 			j.Warn(j.target().AddressRules())
 		}
-		err := j.del(i, time.Now().Add(share(time.Until(deadline), len(steps)-n)))
+		err := j.del(runner, i, time.Now().Add(share(time.Until(deadline), len(steps)-n)))
 		next := decide(err, err != nil && j.isPatient())
 		if next == proceed {
 			j.done = append(j.done, i)
@@ -84,25 +94,29 @@ func (j *job) unwind(deadline time.Time) error {
 	return nil
 }
 
+func (j *job) installed(steps []int) (paths []string) {
+	for _, i := range steps {
+		if binary, err := provider.FindBinary(j.list.Plugins[i].Type, j.call.Dirs()); err == nil {
+			paths = append(paths, binary.Path)
+		}
+	}
+	return paths
+}
+
 func (j *job) endLeftovers() {
 	procs.End(j.rec.Groups, j.Store.Clock)
 	j.rec.Groups = nil
 }
 
 // del runs plugin i: the installed binary, or the retained one if that cannot run.
-func (j *job) del(i int, deadline time.Time) error {
-	var extra conflist.Object
-	if conflist.AtLeast(j.list.Version, "0.4.0") {
-		prev, _ := j.prev.ForPlugin(j.list.Version) // DEL must work without one.
-		extra = chain.Prev(prev)
-	}
-	name, stdin := j.list.Plugins[i].Type, j.call.Stdin(j.list, i, extra)
+func (j *job) del(runner *chain.Runner, i int, deadline time.Time) error {
+	name, stdin := j.list.Plugins[i].Type, func() []byte { return j.stdin(i) }
 	run := func(dirs []string) error {
 		binary, err := provider.FindBinary(name, dirs)
 		if err != nil {
 			return chain.Unrunnable(err)
 		}
-		_, err = j.Runner(j.rec).Run(binary.Path, j.callWithRetained(), stdin, deadline)
+		_, err = runner.Run(binary.Path, j.callWithRetained(), stdin, deadline)
 		return err
 	}
 	err := run(j.call.Dirs())
@@ -118,6 +132,14 @@ func (j *job) del(i int, deadline time.Time) error {
 		return retainedErr
 	}
 	return err
+}
+
+func (j *job) stdin(i int) []byte {
+	var prev json.RawMessage
+	if conflist.AtLeast(j.list.Version, "0.4.0") {
+		prev, _ = j.prev().ForPlugin(j.list.Version) // DEL must work without one.
+	}
+	return j.call.Stdin(j.list, i, chain.Prev(prev))
 }
 
 // callWithRetained ends CNI_PATH with the retained folder once that has a

@@ -2,6 +2,7 @@ package teardown
 
 import (
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/cni-backstop/backstop/pkg/internal/calllog"
@@ -46,6 +47,8 @@ const leastUseful = 250 * time.Millisecond
 func ReplayAll(r *request.Request, wanted func(*store.Record) bool, deadline time.Time) []Replay {
 	listing, err := r.Store.Debts()
 	r.Warn(err)
+	// The least tried go first, so that a provider that hangs starves no debt.
+	slices.SortStableFunc(listing.Records, func(a, b *store.Record) int { return a.Debt.Attempts - b.Debt.Attempts })
 	var replays []Replay
 	for _, debt := range listing.Records {
 		if wanted(debt) && time.Until(deadline) > leastUseful {
@@ -192,7 +195,8 @@ func (j *job) attempt(starting *store.Record, deadline time.Time) (attempt Repla
 		if attempt.Reason = live.obstacleTo(j.rec); attempt.Reason != "" {
 			attempt.Outcome = Waiting
 		} else {
-			j.prev, didWork = live.safeResult(j.rec), true
+			prev := live.safeResult(j.rec)
+			j.prev, didWork = func() *chain.Result { return prev }, true
 			_ = j.unwind(deadline) // Without patience nothing stops it.
 			debt.Attempts++
 			attempt.Reason, attempt.Pause = j.reason(), backOff(debt.Attempts)

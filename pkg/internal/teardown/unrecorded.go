@@ -91,9 +91,6 @@ func holdsOf(r *request.Request) []retain.Hold {
 func guess(r *request.Request, deadline time.Time) error {
 	j := newJob(r, Guess(r), r.Call)
 	j.call, j.needsSweep = recordedCall(r, j.rec), true
-	if r.Prev != nil {
-		j.prev, _ = chain.ParseResult(r.Prev, r.Config.Version) // DEL must work without one.
-	}
 	// A guess has no record to hold its patience, so a tombstone does.
 	began := r.Store.Clock.Now()
 	if tomb := r.Store.Tombstone(r.Key()); tomb != nil && tomb.State == store.Deleting {
@@ -134,6 +131,9 @@ func Guess(r *request.Request) *store.Record {
 	}
 	if list != nil {
 		rec.Conf = list.JSON()
+	}
+	if prev, err := chain.ParseResult(r.Prev, r.Config.Version); err == nil {
+		rec.State, rec.Result = store.Attached, prev.JSON
 	}
 	return rec
 }
