@@ -1,6 +1,6 @@
 # The same flags as the build, so that all of them share one build cache.
 TESTFLAGS ?=
-GOTEST    := CGO_ENABLED=0 go test -trimpath -parallel 4
+GOTEST    := CGO_ENABLED=0 go test -trimpath -parallel 4 -timeout 20m
 GORUN     := CGO_ENABLED=0 go run -trimpath -buildvcs=false
 
 .PHONY: test demo corpus

@@ -18,6 +18,7 @@ import (
 
 const (
 	rootVariable = "BACKSTOP_TEST_ROOT"
+	raceDir      = "race/"
 	plugins      = "github.com/containernetworking/plugins/plugins/"
 )
 
@@ -25,8 +26,11 @@ var (
 	// root is found at start-up, before any test changes directory.
 	root, errRoot = findRoot()
 
-	backstop  = once("backstop", ".", "./plugin")
-	ctl       = once("backstopctl", ".", "./installer")
+	// productDir keeps the product's programs apart when they are built with the race detector.
+	productDir = map[bool]string{true: raceDir}[os.Getenv("BACKSTOP_TEST_RACE") != ""]
+
+	backstop  = once(productDir+"backstop", ".", "./plugin")
+	ctl       = once(productDir+"backstopctl", ".", "./installer")
 	fake      = once("fake", ".", "./test/internal/fake/provider")
 	reference = once("reference/", "tools",
 		plugins+"ipam/host-local", plugins+"ipam/static",
@@ -68,7 +72,7 @@ func findRoot() (string, error) {
 // once returns a function that builds packages of a module as name, which is a
 // folder if it ends in a slash.
 func once(name, module string, packages ...string) func() (string, error) {
-	variable := "BACKSTOP_TEST_BUILT_" + strings.ToUpper(filepath.Clean(name))
+	variable := "BACKSTOP_TEST_BUILT_" + strings.ToUpper(filepath.Base(name))
 	return sync.OnceValues(func() (string, error) {
 		if path := os.Getenv(variable); path != "" {
 			return path, nil
@@ -93,9 +97,13 @@ func build(name, module string, packages []string) (string, error) {
 	defer lock.Close()
 
 	args := []string{"build", "-trimpath", "-buildvcs=false", "-ldflags=-s -w", "-o", staging + "/" + name}
+	cgo := "CGO_ENABLED=0"
+	if strings.HasPrefix(name, raceDir) {
+		args, cgo = append(args, "-race"), "CGO_ENABLED=1"
+	}
 	cmd := exec.Command("go", append(args, packages...)...)
 	cmd.Dir = filepath.Join(root, module)
-	cmd.Env = append(os.Environ(), "CGO_ENABLED=0")
+	cmd.Env = append(os.Environ(), cgo)
 	if out, err := cmd.CombinedOutput(); err != nil {
 		return "", fmt.Errorf("%w\n%s", err, out)
 	}

@@ -1,0 +1,20 @@
+FUZZTIME ?= 2m
+
+.PHONY: bench crash soak fuzz race
+bench: ## Measure Backstop's cost; PEERS=DIR adds the flannel and multus binaries in DIR
+	@$(GORUN) ./test/bench $(if $(PEERS),-peers $(abspath $(PEERS))) $(BENCHFLAGS)
+
+soak: ## Run 10,000 pod lifetimes while the provider comes, breaks and goes
+	SOAK_LIFETIMES=$${SOAK_LIFETIMES:-10000} $(GOTEST) -count 1 -timeout 2h -v -run '^TestSoak$$' ./test/load
+
+fuzz: ## Run each fuzz target for FUZZTIME
+	@grep -r --include '*_test.go' -o '^func Fuzz[A-Za-z]*' pkg | while IFS=': ' read -r file _ target; do \
+		$(GOTEST) -run '^$$' -fuzz "^$$target$$" -fuzztime $(FUZZTIME) "./$$(dirname "$$file")" || exit; done
+
+crash: ## Kill the plugin and the agent at every step, where make test samples the slower cases
+	CRASH_EVERY_STEP=1 $(GOTEST) -count 1 ./test/crash
+
+# The plugin that these tests drive is built with the detector too.
+race: ## Run the unit tests, and a short soak of the plugin and the agent, under the race detector
+	go test -trimpath -race ./pkg/...
+	BACKSTOP_TEST_RACE=1 GORACE='halt_on_error=1 atexit_sleep_ms=0' SOAK_LIFETIMES=200 $(GOTEST) -count 1 -run '^TestSoak$$' ./test/load
