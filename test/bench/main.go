@@ -21,7 +21,7 @@ import (
 var (
 	peers  = flag.String("peers", "", "a folder that holds the binaries flannel and multus")
 	only   = flag.String("only", "", "run the sections that match this regular expression")
-	rounds = flag.Int("rounds", 200, "timed rounds of a section that makes real links; the others have five times as many")
+	rounds = flag.Int("rounds", 80, "timed rounds of a section that makes real links; the others have five times as many")
 )
 
 // bench is the node, with the programs installed.

@@ -159,7 +159,7 @@ func (b bench) burst() {
 		}}
 	}
 	reportOverFirst(fmt.Sprintf("burst: %d pods started at once through bridge, portmap and bandwidth, over the direct time", count),
-		race(max(1, *rounds/40), atOnce("direct", b.Network(referenceChain(6))), atOnce("Backstop", b.backstop("burst", referenceChain(7)))))
+		race(max(1, *rounds/25), atOnce("direct", b.Network(referenceChain(6))), atOnce("Backstop", b.backstop("burst", referenceChain(7)))))
 }
 
 func inParallel(count, width int, work func(i int) error) {

@@ -20,7 +20,7 @@ import (
 )
 
 // vethName follows from the key alone, so that the link is found without a record.
-func vethName(key store.Key) string { return vethPrefix + digest(key.String()) }
+func vethName(key store.Key) string { return vethPrefix + digest(key.FileName()) }
 
 func isVethName(name string) bool { return strings.HasPrefix(name, vethPrefix) }
 

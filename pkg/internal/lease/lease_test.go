@@ -39,7 +39,7 @@ func TestSharesAFolderWithHostLocal(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer theirs.Close()
+	t.Cleanup(func() { _ = theirs.Close() })
 	dir, taken := Dirs(dataDir)[0], netip.MustParseAddr("fd00::9")
 	if _, err := theirs.Reserve("theirs", "eth0", taken.AsSlice(), "0"); err != nil {
 		t.Fatal(err)

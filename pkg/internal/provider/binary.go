@@ -81,7 +81,7 @@ func Inspect(path string) (os.FileInfo, error) {
 	}
 	f, err := safefile.Open(path, os.O_RDONLY, 0)
 	if err != nil {
-		return info, nil //nolint:nilerr // An unreadable program may still run.
+		return info, nil // An unreadable program may still run.
 	}
 	defer f.Close()
 	var header [20]byte

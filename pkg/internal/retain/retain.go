@@ -144,7 +144,7 @@ func (s Shelf) Holds() []Hold {
 // IsOf reports whether the holder is a record of key.
 func (h Hold) IsOf(key store.Key) bool {
 	_, name, _ := strings.Cut(h.Holder, ".")
-	return name == key.String()
+	return name == key.FileName()
 }
 
 // CollectUnheld removes the sets that a crash left without a holder.

@@ -101,7 +101,7 @@ func (s *Store) Debts() (Listing, error) {
 func (s *Store) DebtsOf(key Key) []*Record {
 	listing, _ := s.debts(allBuckets(), func(name string) bool {
 		parts := strings.SplitN(name, ".", 3)
-		return parts[len(parts)-1] == key.String()
+		return parts[len(parts)-1] == key.FileName()
 	})
 	return listing.Records
 }

@@ -26,7 +26,7 @@ func (s *Store) Begin(r *Record) error {
 	if err != nil {
 		return fmt.Errorf("encode the record: %w", err)
 	}
-	path := s.path(recordsDir, r.Key.String())
+	path := s.path(recordsDir, r.FileName())
 	f, err := safefile.Create(path, os.O_WRONLY|os.O_APPEND|os.O_TRUNC)
 	if err != nil {
 		return err
@@ -90,7 +90,7 @@ func (r *Record) Close() {
 // Load returns the record of key. Its error satisfies safefile.IsAbsent, or
 // wraps ErrNewer, or else means that the record is unusable.
 func (s *Store) Load(key Key) (*Record, error) {
-	r, err := readRecord(s.path(recordsDir, key.String()))
+	r, err := readRecord(s.path(recordsDir, key.FileName()))
 	if err == nil && r.Key != key {
 		return nil, fmt.Errorf("record %s: %w", r.path, ErrCorrupt)
 	}
@@ -99,7 +99,7 @@ func (s *Store) Load(key Key) (*Record, error) {
 
 // Has reports whether key has a record, usable or not.
 func (s *Store) Has(key Key) bool {
-	_, err := os.Lstat(s.path(recordsDir, key.String()))
+	_, err := os.Lstat(s.path(recordsDir, key.FileName()))
 	return err == nil
 }
 
@@ -107,7 +107,7 @@ func (s *Store) Has(key Key) bool {
 func (s *Store) HasSibling(key Key) bool {
 	names, _ := safefile.List(s.path(recordsDir))
 	for _, name := range names {
-		if strings.HasPrefix(name, containerPrefix(key.ContainerID)) && name != key.String() {
+		if strings.HasPrefix(name, containerPrefix(key.ContainerID)) && name != key.FileName() {
 			return true
 		}
 	}
@@ -187,5 +187,5 @@ func (r *Record) Remove() error {
 
 // RemoveDamaged deletes the record of key, which Load could not use.
 func (s *Store) RemoveDamaged(key Key) error {
-	return safefile.Remove(s.path(recordsDir, key.String()))
+	return safefile.Remove(s.path(recordsDir, key.FileName()))
 }

@@ -24,7 +24,7 @@ func (l *Lock) Unlock() {
 
 // LockAttachment excludes every other call, and every replay, for key.
 func (s *Store) LockAttachment(key Key, deadline time.Time) (*Lock, error) {
-	return s.Lock("attachment/"+key.String(), deadline)
+	return s.Lock("attachment/"+key.FileName(), deadline)
 }
 
 // Lock takes the named lock. Its error is flock.ErrBusy, or else says that the

@@ -109,7 +109,7 @@ func (s *Store) NewRecord(network string, call chain.Call) *Record {
 	key, now := KeyOf(call), s.Clock.Now()
 	return &Record{
 		Format: Format, Key: key, Created: now, Unix: time.Now().Unix(),
-		Serial:  hashText(key.String() + now.Boot + strconv.FormatInt(int64(now.Uptime), 10)),
+		Serial:  hashText(key.FileName() + now.Boot + strconv.FormatInt(int64(now.Uptime), 10)),
 		Network: network, Args: call.Args, NetNS: call.NetNS,
 		CNIPath: call.Path, Path: chain.Getenv(call.Env, "PATH"),
 		Change: Change{State: Intent},
@@ -128,7 +128,7 @@ func (r *Record) Pod() string { return chain.Pod(r.Args) }
 func (r *Record) PodUID() string { return chain.Arg(r.Args, "K8S_POD_UID") }
 
 // Holder is the name under which the record holds its retained binaries.
-func (r *Record) Holder() string { return r.Serial + "." + r.Key.String() }
+func (r *Record) Holder() string { return r.Serial + "." + r.FileName() }
 
 // List returns the recorded chain.
 func (r *Record) List() (*conflist.List, error) {

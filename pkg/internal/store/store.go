@@ -40,8 +40,8 @@ type Key struct {
 	IfName      string `json:"ifname"`
 }
 
-// String returns a name that is safe as a file name, whatever the key holds.
-func (k Key) String() string {
+// FileName returns a name that is safe in a path, whatever the key holds.
+func (k Key) FileName() string {
 	return containerPrefix(k.ContainerID) + url.QueryEscape(k.IfName)
 }
 

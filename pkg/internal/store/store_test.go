@@ -98,7 +98,7 @@ func TestTombstonesExpire(t *testing.T) {
 func FuzzKey(f *testing.F) {
 	f.Add("../"+strings.Repeat("a", 300), "e/\x00")
 	f.Fuzz(func(t *testing.T, containerID, ifName string) {
-		name := Key{containerID, ifName[:min(15, len(ifName))]}.String()
+		name := Key{containerID, ifName[:min(15, len(ifName))]}.FileName()
 		if filepath.Base(name) != name || len(name) > 200 || strings.Count(name, "@") != 1 || strings.Contains(name, "\x00") {
 			t.Fatalf("%q is no safe file name", name)
 		}

@@ -40,7 +40,7 @@ type Tombstone struct {
 }
 
 func (s *Store) tombstonePath(key Key) string {
-	name := key.String()
+	name := key.FileName()
 	return s.path(goneDir, bucketOf(name), name)
 }
 
