@@ -101,6 +101,8 @@ func (b Bridge) plan(h *netlink.Handle) (layout, []netip.Prefix, error) {
 	l, index := layout{link: link, mtu: b.Settings.MTU}, -1
 	if link != nil {
 		index = link.Attrs().Index
+	}
+	if link != nil && link.Attrs().Alias == b.alias() {
 		l.mtu = cmp.Or(l.mtu, link.Attrs().MTU)
 	}
 	remembered := b.Store.Memory().Bridges[b.Settings.Bridge].Subnets
@@ -111,7 +113,8 @@ func (b Bridge) plan(h *netlink.Handle) (layout, []netip.Prefix, error) {
 	if len(l.subnets) == 0 {
 		l.subnets = remembered
 	}
-	if len(l.subnets) > 0 && !slices.ContainsFunc(l.subnets, func(s netip.Prefix) bool { return !slices.Contains(addrs, gatewayOf(s)) }) {
+	lacksGateway := func(s netip.Prefix) bool { return !slices.Contains(addrs, gatewayOf(s)) }
+	if l.mtu > 0 && len(l.subnets) > 0 && !slices.ContainsFunc(l.subnets, lacksGateway) {
 		return l, addrs, nil
 	}
 
@@ -188,9 +191,15 @@ func (b Bridge) ensureLink(h *netlink.Handle, l layout) (netlink.Link, error) {
 	if link == nil {
 		// Without an address of its own, a bridge takes a port's, and loses it with the pod.
 		attrs := netlink.NewLinkAttrs()
-		attrs.Name, attrs.MTU, attrs.HardwareAddr = name, l.mtu, hardwareAddress(lease.Gateway(l.subnets[0]))
+		attrs.Name, attrs.HardwareAddr = name, hardwareAddress(lease.Gateway(l.subnets[0]))
 		link = &netlink.Bridge{LinkAttrs: attrs}
 		if err := h.LinkAdd(link); err != nil {
+			return nil, err
+		}
+	}
+	// An MTU that is given at creation is reset when the last port goes.
+	if link.Attrs().MTU != l.mtu {
+		if err := h.LinkSetMTU(link, l.mtu); err != nil {
 			return nil, err
 		}
 	}

@@ -54,6 +54,11 @@ func isHost(self, init, runtime Identity) bool {
 	if runtime == (Identity{}) {
 		return self.Mount == init.Mount && self.Network == init.Network
 	}
-	sameRoot := self.RootDev == runtime.RootDev && self.RootIno == runtime.RootIno
-	return self.Network == runtime.Network && sameRoot && (self.Mount == runtime.Mount || self.Mount == init.Mount)
+	return self.IsSameNode(runtime) && (self.Mount == runtime.Mount || self.Mount == init.Mount)
+}
+
+// IsSameNode reports whether the two differ in their mount namespace at most.
+func (id Identity) IsSameNode(other Identity) bool {
+	other.Mount = id.Mount
+	return id == other
 }

@@ -58,11 +58,13 @@ func abandonWhere(r *request.Request, reasonFor func(*store.Record) string, dead
 	}
 }
 
-// NoticeBoot does, on the plugin's first call in a boot, what a reboot calls for.
+// NoticeBoot does, on the plugin's first call in a boot, what a reboot calls
+// for, and notes the namespaces that replays must run in.
 func NoticeBoot(r *request.Request, deadline time.Time) {
 	rollOver(r, deadline)
-	if r.Memory.Runtime == (hostns.Identity{}) {
-		r.Remember(func(m *store.Memory) { m.Runtime = hostns.Current() })
+	// A node that is itself a container, as in minikube, restarts under the same boot ID.
+	if here := hostns.Current(); !here.IsSameNode(r.Memory.Runtime) {
+		r.Remember(func(m *store.Memory) { m.Runtime = here })
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 
 	"github.com/cni-backstop/backstop/pkg/internal/chain"
 	"github.com/cni-backstop/backstop/pkg/internal/lease"
+	"github.com/cni-backstop/backstop/pkg/internal/podns"
 	"github.com/cni-backstop/backstop/pkg/internal/provider"
 	"github.com/cni-backstop/backstop/pkg/internal/request"
 	"github.com/cni-backstop/backstop/pkg/internal/rtcache"
@@ -29,6 +30,13 @@ func liveOnes(r *request.Request, except *store.Record) living {
 		}
 	}
 	return live
+}
+
+// isKeyInUse reports whether key has been attached again, with Backstop or
+// without. Then nothing that is filed under its container ID is a debt's.
+func isKeyInUse(r *request.Request, key store.Key) bool {
+	direct := provider.Direct(r.Config, rtcache.Find(rtcache.Dir, key.ContainerID, key.IfName))
+	return r.Store.Has(key) || slices.ContainsFunc(direct, func(e *rtcache.Entry) bool { return podns.HasLink(e.NetNS, e.IfName) })
 }
 
 // obstacleTo says why a debt must wait, or returns "". Some providers file

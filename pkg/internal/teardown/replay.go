@@ -5,13 +5,10 @@ import (
 	"slices"
 	"time"
 
-	"github.com/cni-backstop/backstop/pkg/internal/calllog"
-	"github.com/cni-backstop/backstop/pkg/internal/chain"
 	"github.com/cni-backstop/backstop/pkg/internal/clock"
 	"github.com/cni-backstop/backstop/pkg/internal/cnierr"
 	"github.com/cni-backstop/backstop/pkg/internal/flock"
 	"github.com/cni-backstop/backstop/pkg/internal/request"
-	"github.com/cni-backstop/backstop/pkg/internal/safefile"
 	"github.com/cni-backstop/backstop/pkg/internal/store"
 )
 
@@ -156,98 +153,6 @@ func replay(r *request.Request, debt *store.Record, deadline time.Time) Replay {
 		return Replay{Debt: debt, Outcome: Settled, Reason: "another call has dealt with it"}
 	}
 	return replayLocked(r, fresh, nil, within(r.Config.Timeouts.Del, deadline))
-}
-
-// replayLocked makes one attempt on a debt. starting, if set, is an intent that
-// the provider has not seen yet, so it is not in the way.
-func replayLocked(r *request.Request, debt, starting *store.Record, deadline time.Time) Replay {
-	defer debt.Close()
-	entry := EntryOf(debt, "")
-	j := newJob(r, debt, replayCall(r, debt))
-	j.done, j.needsSweep = debt.Debt.Done, !debt.Debt.Swept
-	attempt, didWork := j.attempt(starting, deadline)
-	if attempt.Remains() && r.Store.Age(debt.Debt) > MaxDebtAge {
-		return giveUpDebt(r, debt)
-	}
-	if didWork {
-		entry.Verb, entry.Reason, entry.Swept = calllog.Replay, attempt.Reason, j.swept
-		if attempt.Remains() {
-			entry.Outcome = calllog.Owed
-		}
-		r.Warn(calllog.Append(r.Store.Dir, entry))
-	}
-	return attempt
-}
-
-func (j *job) attempt(starting *store.Record, deadline time.Time) (attempt Replay, didWork bool) {
-	debt := j.rec.Debt
-	attempt = Replay{Debt: j.rec, Outcome: StillOwed, Reason: debt.Reason, Pause: recheck(j.Store.Age(debt))}
-	if j.Store.Has(j.rec.Key) {
-		attempt.Outcome, attempt.Reason = Waiting, "a live attachment has the same container ID and interface"
-		return attempt, false
-	}
-	// While the runtime may still retry, the pod's interface may still have its address.
-	isRetried := j.rec.State == store.Deleting && j.Store.IsLive(j.rec) && j.rec.DelBegan != nil &&
-		j.Store.Clock.Since(*j.rec.DelBegan) < j.Config.Teardown.Patience
-
-	if j.canRun() {
-		live := liveOnes(j.Request, starting)
-		if attempt.Reason = live.obstacleTo(j.rec); attempt.Reason != "" {
-			attempt.Outcome = Waiting
-		} else {
-			prev := live.safeResult(j.rec)
-			j.prev, didWork = func() *chain.Result { return prev }, true
-			_ = j.unwind(deadline) // Without patience nothing stops it.
-			debt.Attempts++
-			attempt.Reason, attempt.Pause = j.reason(), backOff(debt.Attempts)
-		}
-	} else if !debt.Swept && len(j.pending()) > 0 {
-		j.reasons = append(j.reasons, debt.Reason)
-	}
-	if j.needsSweep && (!isRetried || len(j.pending()) == 0) {
-		j.cleanUp(deadline)
-		didWork = true
-	}
-
-	switch {
-	case j.isFinished():
-		j.Warn(Discard(j.Store, j.rec))
-		return Replay{Debt: j.rec, Outcome: Settled}, true
-	case didWork && attempt.Outcome == Waiting:
-		j.owe(j.rec.State, 0)
-	case didWork:
-		attempt.Reason = j.reason()
-		j.owe(j.rec.State, pauseAfter(debt, attempt))
-	case j.Store.Clock.Since(debt.AgeAt) > time.Hour: // Carry its age over the next reboot.
-		j.owe(j.rec.State, 0)
-	}
-	return attempt, didWork
-}
-
-// pauseAfter backs off only from a provider that ran. One that is absent is
-// tried as soon as it is back.
-func pauseAfter(debt *store.Debt, attempt Replay) time.Duration {
-	if debt.Attempts == 0 {
-		return 0
-	}
-	return attempt.Pause
-}
-
-// replayCall has no namespace, since its path may be another pod's by now.
-func replayCall(r *request.Request, debt *store.Record) chain.Call {
-	call := chain.Call{
-		ContainerID: debt.ContainerID, IfName: debt.IfName, Args: debt.Args, RuntimeConfig: debt.RuntimeConfig,
-		Env: r.Call.Env, Path: r.Call.Path,
-	}
-	// Whoever can write the debt could otherwise choose what runs as root.
-	if safefile.CheckPrivate(r.Store.Dir) != nil {
-		return call
-	}
-	if debt.Path != "" {
-		call.Env = chain.Setenv(call.Env, "PATH", debt.Path)
-	}
-	call.Path = debt.CNIPath
-	return call.WithDirs(r.Call.Dirs()...)
 }
 
 // within returns the earlier of deadline and d from now.
