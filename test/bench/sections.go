@@ -18,7 +18,7 @@ import (
 
 var trivialList = fixture.List("trivial", "1.0.0", fixture.Plugin("trivial"))
 
-// quiet is libcni without the plugins' stderr, where flannel prints each conf.
+// quiet is libcni without the plugins' stderr, where flannel prints each conf and Backstop each debt.
 var quiet = libcni.NewCNIConfig([]string{sandbox.BinDir}, &invoke.DefaultExec{RawExec: &invoke.RawExec{}})
 
 // referenceBridge is on a bridge and a /16 of its own, numbered i.
@@ -58,7 +58,8 @@ func (b bench) withPeers(contenders []contender, forMultus, forFlannel string, r
 // lifetime times ADD plus DEL of a new pod. One pod stays throughout, as on any
 // working node: without it each ADD would retain the provider's binaries anew.
 func (b bench) lifetime(name string, network sandbox.Network) contender {
-	fixture.Start(fatal{}, b.Node, network, "resident")
+	_, err := quiet.AddNetworkList(context.Background(), network.List, b.NewPod("resident").RuntimeConf())
+	b.Must(err)
 	onePod := func(cni *libcni.CNIConfig) time.Duration {
 		pod := b.NewPod("web")
 		took := timed(func() {
@@ -139,7 +140,9 @@ func (b bench) state() {
 	each("live", full.Add)
 	each("owed", removed.Add)
 	b.Uninstall("removed")
-	each("owed", removed.Del) // Each leaves a debt and a tombstone.
+	each("owed", func(pod *sandbox.Pod) error { // Each leaves a debt and a tombstone.
+		return quiet.DelNetworkList(context.Background(), removed.List, pod.RuntimeConf())
+	})
 	reportOverFirst(fmt.Sprintf("state: a trivial provider with %d each of records, tombstones and debts on disk, over none", count),
 		race(5**rounds, b.lifetime("none", b.backstop("none", trivialList)), b.lifetime("full", full)))
 }

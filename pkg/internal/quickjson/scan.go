@@ -1,10 +1,10 @@
 // Package quickjson is the part of encoding/json that the plugin's own types
 // need, for a process that lives a few milliseconds.
 //
-// encoding/json analyses each type on first use, which repays a server and was
-// two fifths of the plugin's own processor time. This package walks the value
-// instead. It reads the same struct tags and leaves validation, and any string
-// that needs escapes, to the standard library. Keys match by exact case.
+// encoding/json analyses each type on first use, which costs more than all the
+// encoding of one call. This package walks the value instead. It reads the same
+// struct tags and leaves validation, and any string that needs escapes, to the
+// standard library. Keys match by exact case.
 package quickjson
 
 import (
