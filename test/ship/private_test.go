@@ -4,6 +4,8 @@ package ship
 
 import (
 	"encoding/json"
+	"errors"
+	"os"
 	"path/filepath"
 	"runtime"
 	"strings"
@@ -12,7 +14,9 @@ import (
 	"github.com/cri-o/ocicni/pkg/ocicni"
 	"github.com/pelletier/go-toml/v2"
 
+	"github.com/cni-backstop/backstop/test/internal/binaries"
 	"github.com/cni-backstop/backstop/test/internal/lab"
+	"github.com/cni-backstop/backstop/test/internal/sandbox"
 )
 
 // installExclusively installs a provider that renames every other conf, as Cilium does.
@@ -89,8 +93,8 @@ func TestPrivateLayoutSurvivesAnInstallerThatAppends(t *testing.T) {
 }
 
 // CRI-O itself is not run. ocicni is the library with which it loads its networks.
+// It runs the plugin from this process, so the whole test moves onto a node.
 func TestCRIODropInSelectsBackstop(t *testing.T) {
-	t.Parallel()
 	text := asset(t, "crio/90-backstop.conf")
 	var dropIn struct {
 		Crio struct {
@@ -103,16 +107,20 @@ func TestCRIODropInSelectsBackstop(t *testing.T) {
 	check(t, toml.NewDecoder(strings.NewReader(text)).DisallowUnknownFields().Decode(&dropIn))
 	network := dropIn.Crio.Network
 
-	release := unpack(t, runtime.GOARCH)
-	node := lab.Boot(t, lab.Options{})
-	node.WriteFile(t, "/etc/crio/crio.conf.d/90-backstop.conf", text)
-	node.Run(t, release+"/backstopctl", "install", "--runtime-conf-dir", privateDir)
+	ctl, ctlErr := binaries.Ctl()
+	plugin, err := binaries.Backstop()
+	check(t, errors.Join(ctlErr, err))
+	sandbox.Run(t, func(t *testing.T, n *sandbox.Node) {
+		n.Must(os.RemoveAll("/etc/crio")) // On the node this is at most a link to the machine's.
+		n.WriteFile("/etc/crio/crio.conf.d/90-backstop.conf", text)
+		n.Exec(ctl, "install", "--plugin", plugin, "--runtime", "cri-o", "--runtime-conf-dir", privateDir)
 
-	crio, err := ocicni.InitCNINoInotify(network.Default, node.Path(network.Dir), t.TempDir(), node.Path(lab.BinDir))
-	check(t, err)
-	defer func() { _ = crio.Shutdown() }()
-	check(t, crio.Status())
-	if got := crio.GetDefaultNetworkName(); got != "backstop" {
-		t.Errorf("the default network is %q", got)
-	}
+		crio, err := ocicni.InitCNINoInotify(network.Default, network.Dir, t.TempDir(), sandbox.BinDir)
+		check(t, err)
+		defer func() { _ = crio.Shutdown() }()
+		check(t, crio.Status())
+		if got := crio.GetDefaultNetworkName(); got != "backstop" {
+			t.Errorf("the default network is %q", got)
+		}
+	})
 }
