@@ -4,8 +4,9 @@ LDFLAGS := -s -w -X $(MODULE)/pkg/internal/buildinfo.Version=$(VERSION)
 GOBUILD := CGO_ENABLED=0 go build -trimpath -buildvcs=false -ldflags '$(LDFLAGS)'
 
 GOLANGCI_LINT ?= $(shell command -v golangci-lint || echo go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.12.2)
-# With the build's flags, the linters reuse its compiled packages.
-LINT_ENV := CGO_ENABLED=0 GOFLAGS='-trimpath -buildvcs=false'
+# With the build's flags, the linters reuse its compiled packages. Their own cache
+# holds absolute paths, so two checkouts must not share it.
+LINT_ENV := CGO_ENABLED=0 GOFLAGS='-trimpath -buildvcs=false' GOLANGCI_LINT_CACHE='$(CURDIR)/.cache/golangci-lint'
 
 .PHONY: build lint clean help
 build: ## Build static binaries into bin/
