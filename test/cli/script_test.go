@@ -38,11 +38,9 @@ func built(build func() (string, error)) string {
 func onNode(t *testing.T, body func(t *testing.T, n *sandbox.Node)) {
 	t.Helper()
 	sandbox.Run(t, func(t *testing.T, n *sandbox.Node) {
-		// These are links to the machine's folders. Only the links go.
-		for _, link := range []string{"/etc/containerd", "/etc/crio", "/etc/k0s", "/etc/kubernetes", "/etc/systemd", "/opt/kops"} {
-			if err := os.Remove(link); !os.IsNotExist(err) {
-				n.Must(err)
-			}
+		// This is a link to the machine's folder. Only the link goes.
+		if err := os.Remove("/etc/systemd"); !os.IsNotExist(err) {
+			n.Must(err)
 		}
 		body(t, n)
 	})

@@ -5,7 +5,6 @@ package ship
 import (
 	"encoding/json"
 	"errors"
-	"os"
 	"path/filepath"
 	"runtime"
 	"strings"
@@ -111,7 +110,6 @@ func TestCRIODropInSelectsBackstop(t *testing.T) {
 	plugin, err := binaries.Backstop()
 	check(t, errors.Join(ctlErr, err))
 	sandbox.Run(t, func(t *testing.T, n *sandbox.Node) {
-		n.Must(os.RemoveAll("/etc/crio")) // On the node this is at most a link to the machine's.
 		n.WriteFile("/etc/crio/crio.conf.d/90-backstop.conf", text)
 		n.Exec(ctl, "install", "--plugin", plugin, "--runtime", "cri-o", "--runtime-conf-dir", privateDir)
 

@@ -78,8 +78,10 @@ func boot() error {
 }
 
 func mountFolders() error {
-	notCNI := func(path string) bool { return filepath.Base(path) != "cni" }
-	err := errors.Join(shadow("/run", holdsProgram), shadow("/var/lib", holdsProgram), shadow("/etc", notCNI), shadow("/opt", notCNI))
+	// backstopctl follows these to the machine's own plugin folder and API server.
+	hidden := []string{"cni", "containerd", "crio", "k0s", "kops", "kubernetes", "rancher"}
+	isNeutral := func(path string) bool { return !slices.Contains(hidden, filepath.Base(path)) }
+	err := errors.Join(shadow("/run", holdsProgram), shadow("/var/lib", holdsProgram), shadow("/etc", isNeutral), shadow("/opt", isNeutral))
 	if err != nil {
 		return err
 	}
