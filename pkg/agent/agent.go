@@ -17,8 +17,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/cni-backstop/backstop/pkg/install"
-	"github.com/cni-backstop/backstop/pkg/internal/kube"
-	"github.com/cni-backstop/backstop/pkg/internal/onhost"
+	"github.com/cni-backstop/backstop/pkg/internal/ctl/kube"
+	"github.com/cni-backstop/backstop/pkg/internal/ctl/onhost"
 )
 
 // Target says which node to act on. The zero value suits a process on a standard node.

@@ -8,7 +8,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/cni-backstop/backstop/pkg/internal/kube"
+	"github.com/cni-backstop/backstop/pkg/internal/ctl/kube"
 )
 
 // board passes what the observer sees to the loops that act on it.

@@ -7,7 +7,7 @@ import (
 	"log/slog"
 
 	"github.com/cni-backstop/backstop/pkg/install"
-	"github.com/cni-backstop/backstop/pkg/internal/handover"
+	"github.com/cni-backstop/backstop/pkg/internal/ctl/handover"
 )
 
 // HandoverOptions configure [Handover].

@@ -15,7 +15,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
-	"github.com/cni-backstop/backstop/pkg/internal/calllog"
+	"github.com/cni-backstop/backstop/pkg/internal/noun/calllog"
 	"github.com/cni-backstop/backstop/pkg/node"
 )
 

@@ -11,8 +11,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/cni-backstop/backstop/pkg/internal/handover"
-	"github.com/cni-backstop/backstop/pkg/internal/kube"
+	"github.com/cni-backstop/backstop/pkg/internal/ctl/handover"
+	"github.com/cni-backstop/backstop/pkg/internal/ctl/kube"
 )
 
 // stepInterval is the least time between two steps, and so between two requests for the node's pods.

@@ -10,7 +10,7 @@ import (
 	"github.com/fsnotify/fsnotify"
 
 	"github.com/cni-backstop/backstop/pkg/install"
-	"github.com/cni-backstop/backstop/pkg/internal/calllog"
+	"github.com/cni-backstop/backstop/pkg/internal/noun/calllog"
 	"github.com/cni-backstop/backstop/pkg/node"
 )
 

@@ -8,7 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/cni-backstop/backstop/pkg/internal/kube"
+	"github.com/cni-backstop/backstop/pkg/internal/ctl/kube"
 )
 
 const (

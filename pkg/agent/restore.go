@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/cni-backstop/backstop/pkg/install"
-	"github.com/cni-backstop/backstop/pkg/internal/kube"
+	"github.com/cni-backstop/backstop/pkg/internal/ctl/kube"
 )
 
 // A file that vanishes more often than this is being removed on purpose.

@@ -10,10 +10,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/cni-backstop/backstop/pkg/install"
-	"github.com/cni-backstop/backstop/pkg/internal/config"
-	"github.com/cni-backstop/backstop/pkg/internal/conflist"
-	"github.com/cni-backstop/backstop/pkg/internal/handover"
-	"github.com/cni-backstop/backstop/pkg/internal/safefile"
+	"github.com/cni-backstop/backstop/pkg/internal/cni/conflist"
+	"github.com/cni-backstop/backstop/pkg/internal/ctl/handover"
+	"github.com/cni-backstop/backstop/pkg/internal/noun/settings"
+	"github.com/cni-backstop/backstop/pkg/internal/sys/safefile"
 	"github.com/cni-backstop/backstop/pkg/node"
 )
 
@@ -29,7 +29,7 @@ type snapshot struct {
 
 	// status is nil if Backstop is not installed, or if err says why. Otherwise config and node are set too.
 	status *node.Status
-	config *config.Config
+	config *settings.Settings
 	node   *node.Node
 	err    error
 }
@@ -46,7 +46,7 @@ func (s *snapshot) read() error {
 	if err != nil {
 		return err
 	}
-	if s.config, err = config.FromList(list); err != nil {
+	if s.config, err = settings.FromList(list); err != nil {
 		return fmt.Errorf("%s: %w", s.layout.Conflist, err)
 	}
 	if s.node, err = node.Open(s.layout.Conflist, s.layout.BinDirs); err != nil {

@@ -6,9 +6,9 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/cni-backstop/backstop/pkg/internal/conflist"
-	"github.com/cni-backstop/backstop/pkg/internal/probe"
-	"github.com/cni-backstop/backstop/pkg/internal/provider"
+	"github.com/cni-backstop/backstop/pkg/internal/cni/conflist"
+	"github.com/cni-backstop/backstop/pkg/internal/ctl/probe"
+	"github.com/cni-backstop/backstop/pkg/internal/noun/provider"
 )
 
 // network is a conf that is in use, with the folders searched for its binaries.

@@ -8,7 +8,7 @@ import (
 
 	"github.com/vishvananda/netlink"
 
-	"github.com/cni-backstop/backstop/pkg/internal/lease"
+	"github.com/cni-backstop/backstop/pkg/internal/cni/hostlocal"
 )
 
 var rangeFull = check{
@@ -51,8 +51,8 @@ var leaseOrphaned = check{
 	find:    func(f *facts) []Finding { return f.leakedLeases(false) },
 }
 
-func (f *facts) leaseDirs() []lease.Dir {
-	dirs := lease.Dirs(lease.DefaultDataDir)
+func (f *facts) leaseDirs() []hostlocal.Dir {
+	dirs := hostlocal.Dirs(hostlocal.DefaultDataDir)
 	for _, p := range f.pools() {
 		dirs = append(dirs, p.dir)
 	}
@@ -65,7 +65,7 @@ func (f *facts) leakedLeases(empty bool) (findings []Finding) {
 	for _, dir := range f.leaseDirs() {
 		leases, err := dir.List()
 		f.couldNotRead(err)
-		leases = filter(leases, func(l lease.Lease) bool { return (l.ContainerID == "") == empty })
+		leases = filter(leases, func(l hostlocal.Lease) bool { return (l.ContainerID == "") == empty })
 		leaked, doubt := f.withoutHolder(leases)
 		if len(leaked) == 0 {
 			continue
@@ -83,15 +83,15 @@ func (f *facts) leakedLeases(empty bool) (findings []Finding) {
 	return findings
 }
 
-func (f *facts) withoutHolder(leases []lease.Lease) (leaked []lease.Lease, doubt error) {
+func (f *facts) withoutHolder(leases []hostlocal.Lease) (leaked []hostlocal.Lease, doubt error) {
 	if len(leases) == 0 {
 		return nil, nil
 	}
 	h := f.findHolders()
-	return filter(leases, func(l lease.Lease) bool { return !h.holds(l) }), h.doubt
+	return filter(leases, func(l hostlocal.Lease) bool { return !h.holds(l) }), h.doubt
 }
 
-func describeLease(dir lease.Dir, l lease.Lease) string {
+func describeLease(dir hostlocal.Dir, l hostlocal.Lease) string {
 	if l.ContainerID == "" {
 		return fmt.Sprintf("%s/%s (empty)", dir, l.Addr)
 	}
@@ -99,7 +99,7 @@ func describeLease(dir lease.Dir, l lease.Lease) string {
 }
 
 // free asks again first, since the other checks and repairs took their time.
-func (f *facts) free(dir lease.Dir, leases []lease.Lease) (done []string, err error) {
+func (f *facts) free(dir hostlocal.Dir, leases []hostlocal.Lease) (done []string, err error) {
 	const lockPatience = 10 * time.Second
 	if leases, err = f.withoutHolder(leases); err != nil {
 		return nil, err

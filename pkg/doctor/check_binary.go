@@ -8,9 +8,9 @@ import (
 	"strings"
 
 	"github.com/cni-backstop/backstop/pkg/install"
-	"github.com/cni-backstop/backstop/pkg/internal/config"
-	"github.com/cni-backstop/backstop/pkg/internal/provider"
-	"github.com/cni-backstop/backstop/pkg/internal/runtimeconf"
+	"github.com/cni-backstop/backstop/pkg/internal/ctl/runtimeconf"
+	"github.com/cni-backstop/backstop/pkg/internal/noun/provider"
+	"github.com/cni-backstop/backstop/pkg/internal/noun/settings"
 )
 
 const loopback = "loopback"
@@ -32,7 +32,7 @@ func (f *facts) missingBinary(b *binary) Finding {
 	finding := Finding{Evidence: []string{fmt.Sprintf("%s: %v", b.source, b.findErr)}}
 	other, err := provider.FindBinary(b.name, slices.Concat(runtimeconf.KnownBinDirs(), f.Runtime.BinDirs))
 	switch {
-	case b.name == config.PluginType:
+	case b.name == settings.PluginType:
 		finding.Remedy = "Run 'backstopctl install'."
 	case err == nil:
 		finding.Evidence = append(finding.Evidence, "it is at "+other.Path+", in a folder that is not searched")

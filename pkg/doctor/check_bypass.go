@@ -5,10 +5,10 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/cni-backstop/backstop/pkg/internal/config"
-	"github.com/cni-backstop/backstop/pkg/internal/layout"
-	"github.com/cni-backstop/backstop/pkg/internal/provider"
-	"github.com/cni-backstop/backstop/pkg/internal/runtimeconf"
+	"github.com/cni-backstop/backstop/pkg/internal/ctl/layout"
+	"github.com/cni-backstop/backstop/pkg/internal/ctl/runtimeconf"
+	"github.com/cni-backstop/backstop/pkg/internal/noun/provider"
+	"github.com/cni-backstop/backstop/pkg/internal/noun/settings"
 )
 
 var backstopRenamed = check{
@@ -16,7 +16,7 @@ var backstopRenamed = check{
 	summary: "Another installer has renamed Backstop's conf",
 	find: func(f *facts) []Finding {
 		for suffix, who := range map[string]string{layout.CiliumSuffix: "Cilium's exclusive mode", ".old": "Multus"} {
-			if path := filepath.Join(f.runtimeDir, config.FileName+suffix); !f.Installed && f.Root.Exists(path) {
+			if path := filepath.Join(f.runtimeDir, settings.FileName+suffix); !f.Installed && f.Root.Exists(path) {
 				return withRemedy(foundf("%s renamed it to %s, so the runtime bypasses Backstop", who, path), f.PrivateRemedy())
 			}
 		}
@@ -126,7 +126,7 @@ var templateSuppressed = check{
 	summary: "Backstop's conf keeps containerd from rendering its conf_template",
 	remedy:  "Run 'backstopctl uninstall', and put Backstop inside the template with 'backstopctl config wrap'.",
 	find: func(f *facts) []Finding {
-		if !f.inPath || f.Runtime.ConfTemplate == "" || filepath.Base(f.Conflist) != config.FileName {
+		if !f.inPath || f.Runtime.ConfTemplate == "" || filepath.Base(f.Conflist) != settings.FileName {
 			return nil
 		}
 		return foundf("containerd renders %s only while no conf loads, and %s does", f.Runtime.ConfTemplate, f.Conflist)

@@ -7,11 +7,11 @@ import (
 	"slices"
 	"time"
 
-	"github.com/cni-backstop/backstop/pkg/internal/chain"
-	"github.com/cni-backstop/backstop/pkg/internal/podns"
-	"github.com/cni-backstop/backstop/pkg/internal/provider"
-	"github.com/cni-backstop/backstop/pkg/internal/rtcache"
-	"github.com/cni-backstop/backstop/pkg/internal/safefile"
+	"github.com/cni-backstop/backstop/pkg/internal/cni/chain"
+	"github.com/cni-backstop/backstop/pkg/internal/cni/rtcache"
+	"github.com/cni-backstop/backstop/pkg/internal/noun/provider"
+	"github.com/cni-backstop/backstop/pkg/internal/sys/podns"
+	"github.com/cni-backstop/backstop/pkg/internal/sys/safefile"
 )
 
 var podProviderGone = check{

@@ -8,10 +8,10 @@ import (
 	"slices"
 	"time"
 
-	"github.com/cni-backstop/backstop/pkg/internal/config"
-	"github.com/cni-backstop/backstop/pkg/internal/conflist"
-	"github.com/cni-backstop/backstop/pkg/internal/provider"
-	"github.com/cni-backstop/backstop/pkg/internal/runtimeconf"
+	"github.com/cni-backstop/backstop/pkg/internal/cni/conflist"
+	"github.com/cni-backstop/backstop/pkg/internal/ctl/runtimeconf"
+	"github.com/cni-backstop/backstop/pkg/internal/noun/provider"
+	"github.com/cni-backstop/backstop/pkg/internal/noun/settings"
 	"github.com/cni-backstop/backstop/pkg/netconf"
 )
 
@@ -58,7 +58,7 @@ var providerMissing = check{
 		if !f.inPath || f.provider.State != provider.Missing {
 			return nil
 		}
-		if f.Config.Fallback.When == config.WhenNever {
+		if f.Config.Fallback.When == settings.WhenNever {
 			return []Finding{{Severity: Error, Evidence: []string{f.provider.Err.Error(), `"fallback.when" is "never", so no pod can start`}}}
 		}
 		return found(f.provider.Err.Error())

@@ -12,7 +12,7 @@ import (
 	"github.com/google/nftables"
 	"github.com/google/nftables/expr"
 
-	"github.com/cni-backstop/backstop/pkg/internal/config"
+	"github.com/cni-backstop/backstop/pkg/internal/noun/settings"
 )
 
 var firewallBlocks = check{
@@ -20,7 +20,7 @@ var firewallBlocks = check{
 	summary: "A firewall cuts off pods on the fallback bridge",
 	find: func(f *facts) []Finding {
 		inUse := len(f.onBridge()) > 0
-		if !inUse && (f.Config.Fallback.When == config.WhenNever || !f.Installed && len(f.loaded) > 0) {
+		if !inUse && (f.Config.Fallback.When == settings.WhenNever || !f.Installed && len(f.loaded) > 0) {
 			return nil
 		}
 		bridge := f.Config.Fallback.Bridge

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/cni-backstop/backstop/pkg/internal/cri"
+	"github.com/cni-backstop/backstop/pkg/internal/ctl/cri"
 )
 
 // runtimeView is what the runtime said through CRI.

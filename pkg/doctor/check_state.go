@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/cni-backstop/backstop/pkg/internal/provider"
-	"github.com/cni-backstop/backstop/pkg/internal/store"
+	"github.com/cni-backstop/backstop/pkg/internal/noun/provider"
+	"github.com/cni-backstop/backstop/pkg/internal/noun/state"
 )
 
 var providerFailing = check{
@@ -34,11 +34,11 @@ var podsOnBridge = check{
 	},
 }
 
-func (f *facts) onBridge() []*store.Record {
+func (f *facts) onBridge() []*state.Record {
 	listing, err := f.store.Records()
 	f.couldNotRead(err)
-	return filter(listing.Records, func(r *store.Record) bool {
-		return r.Via == store.ViaFallback && r.State == store.Attached && f.store.IsLive(r)
+	return filter(listing.Records, func(r *state.Record) bool {
+		return r.Via == state.ViaFallback && r.State == state.Attached && f.store.IsLive(r)
 	})
 }
 

@@ -6,11 +6,11 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/cni-backstop/backstop/pkg/internal/config"
-	"github.com/cni-backstop/backstop/pkg/internal/conflist"
-	"github.com/cni-backstop/backstop/pkg/internal/provider"
-	"github.com/cni-backstop/backstop/pkg/internal/runtimeconf"
-	"github.com/cni-backstop/backstop/pkg/internal/safefile"
+	"github.com/cni-backstop/backstop/pkg/internal/cni/conflist"
+	"github.com/cni-backstop/backstop/pkg/internal/ctl/runtimeconf"
+	"github.com/cni-backstop/backstop/pkg/internal/noun/provider"
+	"github.com/cni-backstop/backstop/pkg/internal/noun/settings"
+	"github.com/cni-backstop/backstop/pkg/internal/sys/safefile"
 )
 
 // conf is one file of a conf folder. It has a list or an error.
@@ -45,7 +45,7 @@ func (c *conf) isEmpty() bool {
 }
 
 func (c *conf) isBackstop() bool {
-	return filepath.Base(c.path) == config.FileName || c.list != nil && c.list.Plugins[0].Type == config.PluginType
+	return filepath.Base(c.path) == settings.FileName || c.list != nil && c.list.Plugins[0].Type == settings.PluginType
 }
 
 // isProvider reports whether c is a sound conf of a pod network other than Backstop.

@@ -6,9 +6,9 @@ import (
 	"slices"
 
 	"github.com/cni-backstop/backstop/pkg/install"
-	"github.com/cni-backstop/backstop/pkg/internal/layout"
-	"github.com/cni-backstop/backstop/pkg/internal/provider"
-	"github.com/cni-backstop/backstop/pkg/internal/store"
+	"github.com/cni-backstop/backstop/pkg/internal/ctl/layout"
+	"github.com/cni-backstop/backstop/pkg/internal/noun/provider"
+	"github.com/cni-backstop/backstop/pkg/internal/noun/state"
 )
 
 // facts is what several checks need to know of the node, read once.
@@ -27,8 +27,8 @@ type facts struct {
 	providerConfs []*conf
 	binaries      []*binary
 
-	store  *store.Store
-	memory *store.Memory
+	store  *state.Store
+	memory *state.Memory
 	cri    *runtimeView
 	criErr error
 
@@ -40,7 +40,7 @@ func gather(ctx context.Context, hints install.Hints) (*facts, error) {
 	if err != nil {
 		return nil, err
 	}
-	f := &facts{Layout: l, ctx: ctx, hints: hints, store: store.Open(l.Config.StateDir)}
+	f := &facts{Layout: l, ctx: ctx, hints: hints, store: state.Open(l.Config.StateDir)}
 	f.runtimeDir = f.findRuntimeDir()
 	f.runtimeConfs = f.readConfs(f.runtimeDir)
 	f.loaded = f.loadedByRuntime()

@@ -11,10 +11,10 @@ import (
 
 	"github.com/vishvananda/netlink"
 
-	"github.com/cni-backstop/backstop/pkg/internal/lease"
-	"github.com/cni-backstop/backstop/pkg/internal/podns"
-	"github.com/cni-backstop/backstop/pkg/internal/rtcache"
-	"github.com/cni-backstop/backstop/pkg/internal/store"
+	"github.com/cni-backstop/backstop/pkg/internal/cni/hostlocal"
+	"github.com/cni-backstop/backstop/pkg/internal/cni/rtcache"
+	"github.com/cni-backstop/backstop/pkg/internal/noun/state"
+	"github.com/cni-backstop/backstop/pkg/internal/sys/podns"
 )
 
 // holders is everyone who may have a claim on a lease.
@@ -56,7 +56,7 @@ func (f *facts) findHolders() *holders {
 	return h
 }
 
-func (h *holders) holds(l lease.Lease) bool {
+func (h *holders) holds(l hostlocal.Lease) bool {
 	return h.addrs[l.Addr] || l.ContainerID != "" && h.ids[l.ContainerID]
 }
 
@@ -73,8 +73,8 @@ func (h *holders) addRunningPlugins() {
 }
 
 // addRecords leaves to Backstop's own teardown the leases that it knows of.
-func (h *holders) addRecords(s *store.Store) {
-	for _, list := range []func() (store.Listing, error){s.Records, s.Debts} {
+func (h *holders) addRecords(s *state.Store) {
+	for _, list := range []func() (state.Listing, error){s.Records, s.Debts} {
 		listing, err := list()
 		h.doubt = errors.Join(h.doubt, err)
 		for _, r := range listing.Records {

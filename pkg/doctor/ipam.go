@@ -9,15 +9,15 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/cni-backstop/backstop/pkg/internal/conflist"
-	"github.com/cni-backstop/backstop/pkg/internal/lease"
-	"github.com/cni-backstop/backstop/pkg/internal/safefile"
+	"github.com/cni-backstop/backstop/pkg/internal/cni/conflist"
+	"github.com/cni-backstop/backstop/pkg/internal/cni/hostlocal"
+	"github.com/cni-backstop/backstop/pkg/internal/sys/safefile"
 )
 
 // pool is the addresses that host-local hands out for one plugin of a conf.
 type pool struct {
 	source string
-	dir    lease.Dir
+	dir    hostlocal.Dir
 	// A pod gets one address from each set.
 	sets []rangeSet
 	// bridge is the link that must hold the gateway address, if any.
@@ -78,7 +78,7 @@ func poolOf(c network, plugin conflist.Plugin) (pool, bool) {
 	} else if ipam.Type != "host-local" {
 		return pool{}, false
 	}
-	p := pool{source: c.source, dir: lease.Dir(filepath.Join(cmp.Or(ipam.DataDir, lease.DefaultDataDir), c.list.Name))}
+	p := pool{source: c.source, dir: hostlocal.Dir(filepath.Join(cmp.Or(ipam.DataDir, hostlocal.DefaultDataDir), c.list.Name))}
 	p.sets = filter(sets, func(set rangeSet) bool {
 		return len(set) > 0 && !slices.ContainsFunc(set, func(r addrRange) bool { return !r.Subnet.IsValid() })
 	})
@@ -107,7 +107,7 @@ func (r addrRange) contains(addr netip.Addr) bool {
 func (r addrRange) size() int {
 	const plenty = 1 << 24
 	number := func(addr netip.Addr) *big.Int { return new(big.Int).SetBytes(addr.AsSlice()) }
-	gateway := lease.Gateway(r.Subnet)
+	gateway := hostlocal.Gateway(r.Subnet)
 	end := new(big.Int).Lsh(big.NewInt(1), uint(gateway.BitLen()-r.Subnet.Bits()))
 	end.Add(end, number(r.Subnet.Masked().Addr()))
 	if r.RangeEnd.IsValid() {
@@ -125,10 +125,10 @@ func (r addrRange) size() int {
 	return plenty
 }
 
-func (set rangeSet) usage(leases []lease.Lease) (used, size int) {
+func (set rangeSet) usage(leases []hostlocal.Lease) (used, size int) {
 	for _, r := range set {
 		size += r.size()
-		used += len(filter(leases, func(l lease.Lease) bool { return r.contains(l.Addr) }))
+		used += len(filter(leases, func(l hostlocal.Lease) bool { return r.contains(l.Addr) }))
 	}
 	return used, size
 }

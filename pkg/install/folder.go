@@ -10,9 +10,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/cni-backstop/backstop/pkg/internal/flock"
-	"github.com/cni-backstop/backstop/pkg/internal/layout"
-	"github.com/cni-backstop/backstop/pkg/internal/safefile"
+	"github.com/cni-backstop/backstop/pkg/internal/ctl/layout"
+	"github.com/cni-backstop/backstop/pkg/internal/sys/flock"
+	"github.com/cni-backstop/backstop/pkg/internal/sys/safefile"
 )
 
 const lockPatience = 30 * time.Second

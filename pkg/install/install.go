@@ -7,10 +7,10 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/cni-backstop/backstop/pkg/internal/config"
-	"github.com/cni-backstop/backstop/pkg/internal/layout"
-	"github.com/cni-backstop/backstop/pkg/internal/probe"
-	"github.com/cni-backstop/backstop/pkg/internal/safefile"
+	"github.com/cni-backstop/backstop/pkg/internal/ctl/layout"
+	"github.com/cni-backstop/backstop/pkg/internal/ctl/probe"
+	"github.com/cni-backstop/backstop/pkg/internal/noun/settings"
+	"github.com/cni-backstop/backstop/pkg/internal/sys/safefile"
 	"github.com/cni-backstop/backstop/pkg/netconf"
 )
 
@@ -170,7 +170,7 @@ func (in *installer) planConf(p *plan) error {
 }
 
 func (in *installer) sharedConf() string {
-	return filepath.Join(in.Config.ConfDir, config.FileName)
+	return filepath.Join(in.Config.ConfDir, settings.FileName)
 }
 
 // previousConf returns the conf whose settings carry over: the installed one,

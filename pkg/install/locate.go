@@ -10,10 +10,10 @@ import (
 	"errors"
 
 	"github.com/cni-backstop/backstop/pkg/internal/buildinfo"
-	"github.com/cni-backstop/backstop/pkg/internal/conflist"
-	"github.com/cni-backstop/backstop/pkg/internal/layout"
-	"github.com/cni-backstop/backstop/pkg/internal/runtimeconf"
-	"github.com/cni-backstop/backstop/pkg/internal/safefile"
+	"github.com/cni-backstop/backstop/pkg/internal/cni/conflist"
+	"github.com/cni-backstop/backstop/pkg/internal/ctl/layout"
+	"github.com/cni-backstop/backstop/pkg/internal/ctl/runtimeconf"
+	"github.com/cni-backstop/backstop/pkg/internal/sys/safefile"
 	"github.com/cni-backstop/backstop/pkg/netconf"
 )
 

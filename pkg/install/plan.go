@@ -10,8 +10,8 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/cni-backstop/backstop/pkg/internal/rootfs"
-	"github.com/cni-backstop/backstop/pkg/internal/safefile"
+	"github.com/cni-backstop/backstop/pkg/internal/ctl/rootfs"
+	"github.com/cni-backstop/backstop/pkg/internal/sys/safefile"
 )
 
 // Action is what happens to a file.

@@ -9,25 +9,25 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/cni-backstop/backstop/pkg/internal/config"
-	"github.com/cni-backstop/backstop/pkg/internal/hostns"
-	"github.com/cni-backstop/backstop/pkg/internal/layout"
-	"github.com/cni-backstop/backstop/pkg/internal/podns"
-	"github.com/cni-backstop/backstop/pkg/internal/rtcache"
-	"github.com/cni-backstop/backstop/pkg/internal/store"
+	"github.com/cni-backstop/backstop/pkg/internal/cni/rtcache"
+	"github.com/cni-backstop/backstop/pkg/internal/ctl/layout"
+	"github.com/cni-backstop/backstop/pkg/internal/noun/settings"
+	"github.com/cni-backstop/backstop/pkg/internal/noun/state"
+	"github.com/cni-backstop/backstop/pkg/internal/sys/hostns"
+	"github.com/cni-backstop/backstop/pkg/internal/sys/podns"
 )
 
 // pods is what Backstop still answers for.
 type pods struct {
 	*layout.Layout
 	stateDir string
-	store    *store.Store
+	store    *state.Store
 	// cached has the entries of the runtime's cache that name Backstop.
 	cached []*rtcache.Entry
 
-	onBridge, onProvider []*store.Record
+	onBridge, onProvider []*state.Record
 	// gone has the attachments whose interface no longer exists.
-	gone  []store.Key
+	gone  []state.Key
 	debts int
 }
 
@@ -36,13 +36,13 @@ type pods struct {
 func readPods(l *layout.Layout, inPath bool) (*pods, error) {
 	p := &pods{Layout: l, stateDir: l.Config.StateDir}
 	for _, entry := range rtcache.Read(l.Root.Path(rtcache.Dir)).Entries {
-		if c, _ := config.FromList(entry.List); c != nil {
+		if c, _ := settings.FromList(entry.List); c != nil {
 			if p.cached = append(p.cached, entry); !l.Installed {
 				p.stateDir = c.StateDir // With the conf gone, only the cache knows it.
 			}
 		}
 	}
-	p.store = store.Open(l.Root.Path(p.stateDir))
+	p.store = state.Open(l.Root.Path(p.stateDir))
 	p.debts = p.store.CountDebts()
 	listing, err := p.store.Records()
 	if err == nil && (len(listing.Records) > 0 || len(p.store.Memory().Bridges) > 0) {
@@ -52,7 +52,7 @@ func readPods(l *layout.Layout, inPath bool) (*pods, error) {
 		return p, fmt.Errorf("cannot tell which pods are live: %w", err)
 	}
 	for _, file := range listing.Unusable {
-		if errors.Is(file.Err, store.ErrNewer) {
+		if errors.Is(file.Err, state.ErrNewer) {
 			return p, fmt.Errorf("%s: %w: use that release's backstopctl", file.Path, file.Err)
 		}
 	}
@@ -69,15 +69,15 @@ func (p *pods) runtimeIdentity() hostns.Identity {
 	return hostns.Identity{}
 }
 
-func (p *pods) sort(r *store.Record, inPath bool) {
+func (p *pods) sort(r *state.Record, inPath bool) {
 	switch {
-	case p.Installed && r.Via == store.ViaProvider && (!p.store.IsLive(r) || r.Debt != nil):
+	case p.Installed && r.Via == state.ViaProvider && (!p.store.IsLive(r) || r.Debt != nil):
 		p.debts++
-	case inPath && r.Via == store.ViaProvider && podns.Exists(r.NetNS):
+	case inPath && r.Via == state.ViaProvider && podns.Exists(r.NetNS):
 		p.onProvider = append(p.onProvider, r)
 	case !p.store.IsLive(r) || !podns.HasLink(r.NetNS, r.IfName):
 		p.gone = append(p.gone, r.Key)
-	case r.Via == store.ViaFallback:
+	case r.Via == state.ViaFallback:
 		p.onBridge = append(p.onBridge, r)
 	default:
 		p.onProvider = append(p.onProvider, r)
@@ -98,7 +98,7 @@ func (p *pods) objections() (objections []string) {
 	return objections
 }
 
-func podName(r *store.Record) string { return cmp.Or(r.Pod(), r.ContainerID) }
+func podName(r *state.Record) string { return cmp.Or(r.Pod(), r.ContainerID) }
 
 func listPods(names []string) string {
 	const most = 5
@@ -138,12 +138,12 @@ func (p *pods) planTakeBack(plan *plan) {
 	}
 }
 
-func handedBack(r *store.Record) string {
+func handedBack(r *state.Record) string {
 	return filepath.Join(rtcache.Dir, filepath.Base(rtcache.FileName(r.Provider, r.ContainerID, r.IfName)))
 }
 
-func keyOf(e *rtcache.Entry) store.Key {
-	return store.Key{ContainerID: e.ContainerID, IfName: e.IfName}
+func keyOf(e *rtcache.Entry) state.Key {
+	return state.Key{ContainerID: e.ContainerID, IfName: e.IfName}
 }
 
 // planCachePruning removes the entries that containerd leaves when it deletes a

@@ -9,8 +9,8 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/cni-backstop/backstop/pkg/internal/config"
-	"github.com/cni-backstop/backstop/pkg/internal/safefile"
+	"github.com/cni-backstop/backstop/pkg/internal/noun/settings"
+	"github.com/cni-backstop/backstop/pkg/internal/sys/safefile"
 )
 
 const (
@@ -83,7 +83,7 @@ func defaultPlugin() (string, error) {
 	}
 	var tried []string
 	for _, dir := range []string{".", "../libexec/backstop", "../lib/backstop"} {
-		path := filepath.Join(filepath.Dir(self), dir, config.PluginType)
+		path := filepath.Join(filepath.Dir(self), dir, settings.PluginType)
 		if _, err := os.Stat(path); err == nil {
 			return path, nil
 		}

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"path/filepath"
 
-	"github.com/cni-backstop/backstop/pkg/internal/conflist"
+	"github.com/cni-backstop/backstop/pkg/internal/cni/conflist"
 )
 
 // refuseUnsafe finds the layouts in which Backstop's conf would break the node.

@@ -9,9 +9,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/cni-backstop/backstop/pkg/internal/bridge"
-	"github.com/cni-backstop/backstop/pkg/internal/config"
-	"github.com/cni-backstop/backstop/pkg/internal/safefile"
+	"github.com/cni-backstop/backstop/pkg/internal/noun/bridge"
+	"github.com/cni-backstop/backstop/pkg/internal/noun/settings"
+	"github.com/cni-backstop/backstop/pkg/internal/sys/safefile"
 )
 
 // stateNames matches what Backstop keeps in its state folder.
@@ -60,7 +60,7 @@ func (p *pods) planBridgeRemoval(plan *plan) {
 		if !known.Up {
 			continue
 		}
-		b := bridge.Bridge{Store: p.store, Network: known.Network, Settings: config.Fallback{Bridge: name}, Path: os.Getenv("PATH")}
+		b := bridge.Bridge{Store: p.store, Network: known.Network, Settings: settings.Fallback{Bridge: name}, Path: os.Getenv("PATH")}
 		plan.steps = append(plan.steps, step{Change: Change{Remove, "/sys/class/net/" + name}, do: func() error {
 			var errs []error
 			for _, key := range p.gone {

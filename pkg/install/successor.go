@@ -6,9 +6,9 @@ import (
 	"fmt"
 	"path/filepath"
 
-	"github.com/cni-backstop/backstop/pkg/internal/config"
-	"github.com/cni-backstop/backstop/pkg/internal/layout"
-	"github.com/cni-backstop/backstop/pkg/internal/provider"
+	"github.com/cni-backstop/backstop/pkg/internal/ctl/layout"
+	"github.com/cni-backstop/backstop/pkg/internal/noun/provider"
+	"github.com/cni-backstop/backstop/pkg/internal/noun/settings"
 )
 
 const (
@@ -31,7 +31,7 @@ func findSuccessor(l *layout.Layout) successor {
 	c := *l.Config
 	c.ConfDir, c.ReadyFile = l.Root.Path(c.ConfDir), ""
 	s := successor{Layout: l, provider: provider.Discover(&c, l.BinDirs)}
-	unpinned := config.Default()
+	unpinned := settings.Default()
 	unpinned.ConfDir = c.ConfDir
 	s.sortsFirst = s.provider.File != "" && provider.Discover(unpinned, nil).File == s.provider.File
 	return s

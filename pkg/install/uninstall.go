@@ -7,8 +7,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/cni-backstop/backstop/pkg/internal/config"
-	"github.com/cni-backstop/backstop/pkg/internal/layout"
+	"github.com/cni-backstop/backstop/pkg/internal/ctl/layout"
+	"github.com/cni-backstop/backstop/pkg/internal/noun/settings"
 )
 
 const (
@@ -53,14 +53,14 @@ type uninstaller struct {
 // layout leaves two for a while, which serve the same providers' folder.
 func (u *uninstaller) ownConfs() []string {
 	var paths []string
-	if path := filepath.Join(u.RuntimeConfDir(), config.FileName); u.Root.Exists(path) {
+	if path := filepath.Join(u.RuntimeConfDir(), settings.FileName); u.Root.Exists(path) {
 		paths = append(paths, path)
 	}
 	otherDir := layout.PrivateDir
 	if u.IsPrivate() && u.hints.ConfDir != u.RuntimeConfDir() {
 		otherDir = u.Config.ConfDir
 	}
-	other := filepath.Join(otherDir, config.FileName)
+	other := filepath.Join(otherDir, settings.FileName)
 	c := u.ReadConfig(other)
 	if c != nil && c.ConfDir == u.Config.ConfDir && c.StateDir == u.Config.StateDir && !u.Root.Same(otherDir, u.RuntimeConfDir()) {
 		paths = append(paths, other)
@@ -99,7 +99,7 @@ func (u *uninstaller) planCleaning() (*plan, error) {
 	p.removeLeftovers(u.Conflist)
 	p.removeLeftovers(u.Plugin)
 	p.removeLeftovers(loopbackPath(u.Layout))
-	p.remove(filepath.Join(u.RuntimeConfDir(), config.FileName+layout.CiliumSuffix))
+	p.remove(filepath.Join(u.RuntimeConfDir(), settings.FileName+layout.CiliumSuffix))
 	if user := u.otherUser(); user != "" {
 		p.note("%s names Backstop, so the plugin and its state stay. Take Backstop out of that file, and uninstall again.", user)
 		return p, nil

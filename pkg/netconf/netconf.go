@@ -10,9 +10,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/cni-backstop/backstop/pkg/internal/config"
-	"github.com/cni-backstop/backstop/pkg/internal/conflist"
-	"github.com/cni-backstop/backstop/pkg/internal/safefile"
+	"github.com/cni-backstop/backstop/pkg/internal/cni/conflist"
+	"github.com/cni-backstop/backstop/pkg/internal/noun/settings"
+	"github.com/cni-backstop/backstop/pkg/internal/sys/safefile"
 )
 
 // MaxSize is the size in bytes of the largest conf that Backstop reads.
@@ -52,8 +52,8 @@ type Setting struct {
 }
 
 // New returns Backstop's conflist with the settings applied.
-func New(settings ...Setting) ([]byte, error) {
-	doc, err := edit([]byte(base), settings)
+func New(changes ...Setting) ([]byte, error) {
+	doc, err := edit([]byte(base), changes)
 	if err != nil {
 		return nil, err
 	}
@@ -63,13 +63,13 @@ func New(settings ...Setting) ([]byte, error) {
 // Update applies settings to Backstop's entry in conf, and keeps every other
 // key and entry. If nothing differs it returns conf as it was written, less any
 // byte-order mark, which runtimes reject.
-func Update(conf []byte, settings ...Setting) ([]byte, error) {
+func Update(conf []byte, changes ...Setting) ([]byte, error) {
 	conf = trimBOM(conf)
 	before, err := edit(conf, nil)
 	if err != nil {
 		return nil, err
 	}
-	after, err := edit(conf, settings)
+	after, err := edit(conf, changes)
 	if err != nil {
 		return nil, err
 	}
@@ -86,12 +86,12 @@ func checkSettings(conf []byte) error {
 	return err
 }
 
-func parseSettings(conf []byte) (*config.Config, error) {
+func parseSettings(conf []byte) (*settings.Settings, error) {
 	list, err := conflist.Parse(conf, conflist.Defaults{})
 	if err != nil {
 		return nil, err
 	}
-	c, err := config.FromList(list)
+	c, err := settings.FromList(list)
 	if c == nil {
 		return nil, err
 	}
@@ -105,7 +105,7 @@ func checkMisplaced(conf []byte) error {
 		return nil
 	}
 	for _, m := range top {
-		if config.Misplaced(m.key) {
+		if settings.Misplaced(m.key) {
 			return fmt.Errorf(`%.64q stands beside "plugins", where it has no effect: move it into Backstop's entry`, m.key)
 		}
 	}
@@ -113,29 +113,29 @@ func checkMisplaced(conf []byte) error {
 }
 
 // edit returns conf, indented, with the settings applied.
-func edit(conf []byte, settings []Setting) ([]byte, error) {
+func edit(conf []byte, changes []Setting) ([]byte, error) {
 	list, err := conflist.Parse(conf, conflist.Defaults{})
 	if err != nil {
 		return nil, err
 	}
-	at := slices.Index(list.Types(), config.PluginType)
+	at := slices.Index(list.Types(), settings.PluginType)
 	if at < 0 {
 		return nil, errors.New(`no plugin has "type": "backstop"`)
 	}
 	top := parseObject(conf)
 	if top.get("plugins") == nil {
-		return indent(top.apply(settings).json())
+		return indent(top.apply(changes).json())
 	}
 	var plugins []json.RawMessage
 	if json.Unmarshal(top.get("plugins"), &plugins) != nil || len(plugins) != len(list.Plugins) {
 		return nil, errors.New(`"plugins" is given more than once`)
 	}
-	plugins[at] = parseObject(plugins[at]).apply(settings).json()
+	plugins[at] = parseObject(plugins[at]).apply(changes).json()
 	return indent(top.set([]string{"plugins"}, joinJSON("[", plugins, "]")).json())
 }
 
-func (o object) apply(settings []Setting) object {
-	for _, s := range settings {
+func (o object) apply(changes []Setting) object {
+	for _, s := range changes {
 		o = o.set(strings.Split(s.Key, "."), s.Value)
 	}
 	return o

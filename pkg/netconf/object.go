@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/cni-backstop/backstop/pkg/internal/conflist"
+	"github.com/cni-backstop/backstop/pkg/internal/cni/conflist"
 )
 
 // object is a JSON object that keeps the order of its keys, so that an edit

@@ -7,9 +7,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/cni-backstop/backstop/pkg/internal/config"
-	"github.com/cni-backstop/backstop/pkg/internal/conflist"
-	"github.com/cni-backstop/backstop/pkg/internal/provider"
+	"github.com/cni-backstop/backstop/pkg/internal/cni/conflist"
+	"github.com/cni-backstop/backstop/pkg/internal/noun/provider"
+	"github.com/cni-backstop/backstop/pkg/internal/noun/settings"
 )
 
 // Summary describes a valid conf.
@@ -44,7 +44,7 @@ func Validate(file string, data []byte) (*Summary, error) {
 		line := 1 + bytes.Count(rendered[:max(0, bytes.Index(rendered, []byte(word)))], []byte("\n"))
 		s.warn("line %d: %s looks like a placeholder that was never filled in", line, word)
 	}
-	if !slices.Contains(s.Plugins, config.PluginType) {
+	if !slices.Contains(s.Plugins, settings.PluginType) {
 		return s, nil
 	}
 	if err := s.checkBackstop(list, rendered); err != nil {
@@ -57,8 +57,8 @@ func Validate(file string, data []byte) (*Summary, error) {
 func checkTypes(list *conflist.List) error {
 	for i, name := range list.Types() {
 		meant := strings.TrimSpace(name)
-		if strings.EqualFold(meant, config.PluginType) {
-			meant = config.PluginType
+		if strings.EqualFold(meant, settings.PluginType) {
+			meant = settings.PluginType
 		}
 		if name != meant {
 			return fmt.Errorf(`plugin %d has "type": %.64q: did you mean %.64q?`, i+1, name, meant)
@@ -72,7 +72,7 @@ func (s *Summary) warn(format string, args ...any) {
 }
 
 func (s *Summary) checkBackstop(list *conflist.List, data []byte) error {
-	c, err := config.FromList(list)
+	c, err := settings.FromList(list)
 	if err != nil {
 		return err
 	}
@@ -80,7 +80,7 @@ func (s *Summary) checkBackstop(list *conflist.List, data []byte) error {
 		return provider.LoopError(`"delegate"`)
 	}
 	for _, name := range s.Plugins {
-		if name != config.PluginType {
+		if name != settings.PluginType {
 			s.warn("the runtime calls %q itself, outside Backstop: if that binary goes, pods cannot be deleted", name)
 		}
 	}

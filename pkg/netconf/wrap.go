@@ -6,15 +6,15 @@ import (
 	"slices"
 	"text/template"
 
-	"github.com/cni-backstop/backstop/pkg/internal/config"
-	"github.com/cni-backstop/backstop/pkg/internal/conflist"
-	"github.com/cni-backstop/backstop/pkg/internal/provider"
-	"github.com/cni-backstop/backstop/pkg/internal/safefile"
+	"github.com/cni-backstop/backstop/pkg/internal/cni/conflist"
+	"github.com/cni-backstop/backstop/pkg/internal/noun/provider"
+	"github.com/cni-backstop/backstop/pkg/internal/noun/settings"
+	"github.com/cni-backstop/backstop/pkg/internal/sys/safefile"
 )
 
 // Wrap returns Backstop's conflist with a provider's conf as its inline
 // delegate. If data is a containerd conf_template, so is the result.
-func Wrap(file string, data []byte, settings ...Setting) ([]byte, error) {
+func Wrap(file string, data []byte, changes ...Setting) ([]byte, error) {
 	rendered, isTemplate, err := render(file, data)
 	if err != nil {
 		return nil, err
@@ -23,13 +23,13 @@ func Wrap(file string, data []byte, settings ...Setting) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	if provider.CallsBackstop(config.Default(), list) {
+	if provider.CallsBackstop(settings.Default(), list) {
 		return nil, fmt.Errorf("%s already calls Backstop: give the provider's own conf", file)
 	}
 	if isTemplate && list.Version == "" {
 		return nil, fmt.Errorf(`%s has no "cniVersion", and would inherit Backstop's: add the provider's`, file)
 	}
-	conf, err := New(slices.Concat(settings, []Setting{{"delegate", list.JSON()}})...)
+	conf, err := New(slices.Concat(changes, []Setting{{"delegate", list.JSON()}})...)
 	if err != nil || !isTemplate {
 		return conf, err
 	}

@@ -7,11 +7,11 @@ import (
 	"slices"
 	"time"
 
-	"github.com/cni-backstop/backstop/pkg/internal/calllog"
-	"github.com/cni-backstop/backstop/pkg/internal/hostns"
-	"github.com/cni-backstop/backstop/pkg/internal/provider"
-	"github.com/cni-backstop/backstop/pkg/internal/store"
-	"github.com/cni-backstop/backstop/pkg/internal/teardown"
+	"github.com/cni-backstop/backstop/pkg/internal/noun/calllog"
+	"github.com/cni-backstop/backstop/pkg/internal/noun/provider"
+	"github.com/cni-backstop/backstop/pkg/internal/noun/state"
+	"github.com/cni-backstop/backstop/pkg/internal/sys/hostns"
+	"github.com/cni-backstop/backstop/pkg/internal/verb/teardown"
 )
 
 // Debt is clean-up that could not be done yet.
@@ -30,7 +30,7 @@ type Debt struct {
 	AgeSeconds int64    `json:"ageSeconds"`
 }
 
-func describeDebt(s *store.Store, rec *store.Record) Debt {
+func describeDebt(s *state.Store, rec *state.Record) Debt {
 	a := describeAttachment(rec)
 	d := Debt{
 		ID: rec.Serial, Pod: a.Pod, ContainerID: a.ContainerID, IfName: a.IfName, Network: a.Network, IPs: a.IPs,
@@ -96,7 +96,7 @@ func (n *Node) Reconcile(o Options) ([]Replay, error) {
 
 	r.Observe(provider.Discover(r.Config, r.Call.Dirs()))
 	attempts := teardown.Tidy(r, deadline)
-	isWanted := func(debt *store.Record) bool { return !o.OnlyDue || teardown.IsDue(r.Store, debt) }
+	isWanted := func(debt *state.Record) bool { return !o.OnlyDue || teardown.IsDue(r.Store, debt) }
 	for _, attempt := range append(attempts, teardown.ReplayAll(r, isWanted, deadline)...) {
 		replays = append(replays, Replay{Debt: describeDebt(r.Store, attempt.Debt), Outcome: string(attempt.Outcome), Reason: attempt.Reason})
 	}
@@ -110,15 +110,15 @@ func (n *Node) Reconcile(o Options) ([]Replay, error) {
 // Forget drops a debt unpaid, and logs that it did.
 func (n *Node) Forget(id string) error {
 	const patience = 5 * time.Second
-	s := store.Open(n.config.StateDir)
+	s := state.Open(n.config.StateDir)
 	debts, debtsErr := s.Debts()
 	records, recordsErr := s.Records()
 	if err := errors.Join(debtsErr, recordsErr); err != nil {
 		return readError(err)
 	}
-	unfiled := slices.DeleteFunc(records.Records, func(rec *store.Record) bool { return s.IsLive(rec) && rec.Debt == nil })
+	unfiled := slices.DeleteFunc(records.Records, func(rec *state.Record) bool { return s.IsLive(rec) && rec.Debt == nil })
 	all := slices.Concat(debts.Records, unfiled)
-	i := slices.IndexFunc(all, func(rec *store.Record) bool { return rec.Serial == id })
+	i := slices.IndexFunc(all, func(rec *state.Record) bool { return rec.Serial == id })
 	if i < 0 {
 		return fmt.Errorf("no debt has the ID %q", id)
 	}

@@ -3,7 +3,7 @@ package node
 import (
 	"time"
 
-	"github.com/cni-backstop/backstop/pkg/internal/calllog"
+	"github.com/cni-backstop/backstop/pkg/internal/noun/calllog"
 )
 
 // LogEntry is one call of the plugin, or one thing that became of a debt.

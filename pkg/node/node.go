@@ -7,17 +7,17 @@ import (
 	"os"
 	"strings"
 
-	"github.com/cni-backstop/backstop/pkg/internal/chain"
-	"github.com/cni-backstop/backstop/pkg/internal/config"
-	"github.com/cni-backstop/backstop/pkg/internal/conflist"
-	"github.com/cni-backstop/backstop/pkg/internal/request"
+	"github.com/cni-backstop/backstop/pkg/internal/cni/chain"
+	"github.com/cni-backstop/backstop/pkg/internal/cni/conflist"
+	"github.com/cni-backstop/backstop/pkg/internal/noun/settings"
+	"github.com/cni-backstop/backstop/pkg/internal/verb/request"
 )
 
 // Node is one of Backstop's networks on this machine, with its state folder.
 // Each method reads the state afresh, starts no goroutine, and may be called
 // while the plugin runs.
 type Node struct {
-	config  *config.Config
+	config  *settings.Settings
 	binDirs []string
 }
 
@@ -25,13 +25,13 @@ type Node struct {
 // plugin folders. An empty path means the default settings. Open changes nothing.
 func Open(conflistPath string, binDirs []string) (*Node, error) {
 	if conflistPath == "" {
-		return &Node{config: config.Default(), binDirs: binDirs}, nil
+		return &Node{config: settings.Default(), binDirs: binDirs}, nil
 	}
 	list, err := conflist.Load(conflistPath)
 	if err != nil {
 		return nil, err
 	}
-	c, err := config.FromList(list)
+	c, err := settings.FromList(list)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", conflistPath, err)
 	}

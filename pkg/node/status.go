@@ -9,12 +9,12 @@ import (
 	"slices"
 	"time"
 
-	"github.com/cni-backstop/backstop/pkg/internal/attach"
-	"github.com/cni-backstop/backstop/pkg/internal/provider"
-	"github.com/cni-backstop/backstop/pkg/internal/request"
-	"github.com/cni-backstop/backstop/pkg/internal/rtcache"
-	"github.com/cni-backstop/backstop/pkg/internal/store"
-	"github.com/cni-backstop/backstop/pkg/internal/teardown"
+	"github.com/cni-backstop/backstop/pkg/internal/cni/rtcache"
+	"github.com/cni-backstop/backstop/pkg/internal/noun/provider"
+	"github.com/cni-backstop/backstop/pkg/internal/noun/state"
+	"github.com/cni-backstop/backstop/pkg/internal/verb/attach"
+	"github.com/cni-backstop/backstop/pkg/internal/verb/request"
+	"github.com/cni-backstop/backstop/pkg/internal/verb/teardown"
 )
 
 // The values of Provider.State.
@@ -28,12 +28,12 @@ const (
 
 // The values of Attachment.Via.
 const (
-	ViaProvider = string(store.ViaProvider)
-	ViaFallback = string(store.ViaFallback)
+	ViaProvider = string(state.ViaProvider)
+	ViaFallback = string(state.ViaFallback)
 )
 
 // Attached is the Attachment.State of a pod that is neither starting nor stopping.
-const Attached = string(store.Attached)
+const Attached = string(state.Attached)
 
 // Status is the node at one moment. Its attachments and debts are those of the
 // whole state folder.
@@ -167,7 +167,7 @@ func directAttachments(r *request.Request) []Attachment {
 	return attachments
 }
 
-func describeAttachment(rec *store.Record) Attachment {
+func describeAttachment(rec *state.Record) Attachment {
 	a := Attachment{
 		Pod: rec.Pod(), PodUID: rec.PodUID(), ContainerID: rec.ContainerID, IfName: rec.IfName,
 		State: string(rec.State), Via: string(rec.Via), Network: rec.Provider,

@@ -5,10 +5,10 @@ import (
 	"io"
 	"strings"
 
-	"github.com/cni-backstop/backstop/pkg/internal/chain"
-	"github.com/cni-backstop/backstop/pkg/internal/cnierr"
-	"github.com/cni-backstop/backstop/pkg/internal/conflist"
-	"github.com/cni-backstop/backstop/pkg/internal/safefile"
+	"github.com/cni-backstop/backstop/pkg/internal/cni/chain"
+	"github.com/cni-backstop/backstop/pkg/internal/cni/cnierr"
+	"github.com/cni-backstop/backstop/pkg/internal/cni/conflist"
+	"github.com/cni-backstop/backstop/pkg/internal/sys/safefile"
 )
 
 // input is a call that has passed the checks of the CNI spec.

@@ -13,10 +13,10 @@ import (
 	"github.com/containernetworking/cni/pkg/types"
 
 	"github.com/cni-backstop/backstop/pkg/internal/buildinfo"
-	"github.com/cni-backstop/backstop/pkg/internal/chain"
-	"github.com/cni-backstop/backstop/pkg/internal/cnierr"
-	"github.com/cni-backstop/backstop/pkg/internal/conflist"
-	"github.com/cni-backstop/backstop/pkg/internal/loopback"
+	"github.com/cni-backstop/backstop/pkg/internal/cni/chain"
+	"github.com/cni-backstop/backstop/pkg/internal/cni/cnierr"
+	"github.com/cni-backstop/backstop/pkg/internal/cni/conflist"
+	"github.com/cni-backstop/backstop/pkg/internal/noun/loopback"
 )
 
 // Process is the plugin's view of its process.

@@ -6,20 +6,20 @@ import (
 	"io"
 	"time"
 
-	"github.com/cni-backstop/backstop/pkg/internal/attach"
-	"github.com/cni-backstop/backstop/pkg/internal/calllog"
-	"github.com/cni-backstop/backstop/pkg/internal/chain"
-	"github.com/cni-backstop/backstop/pkg/internal/cnierr"
-	"github.com/cni-backstop/backstop/pkg/internal/config"
-	"github.com/cni-backstop/backstop/pkg/internal/loopback"
-	"github.com/cni-backstop/backstop/pkg/internal/request"
-	"github.com/cni-backstop/backstop/pkg/internal/teardown"
+	"github.com/cni-backstop/backstop/pkg/internal/cni/chain"
+	"github.com/cni-backstop/backstop/pkg/internal/cni/cnierr"
+	"github.com/cni-backstop/backstop/pkg/internal/noun/calllog"
+	"github.com/cni-backstop/backstop/pkg/internal/noun/loopback"
+	"github.com/cni-backstop/backstop/pkg/internal/noun/settings"
+	"github.com/cni-backstop/backstop/pkg/internal/verb/attach"
+	"github.com/cni-backstop/backstop/pkg/internal/verb/request"
+	"github.com/cni-backstop/backstop/pkg/internal/verb/teardown"
 )
 
 // serve runs the verb, and logs the call.
 func serve(in *input, stderr io.Writer) (json.RawMessage, error) {
 	start := time.Now()
-	c, configErr := config.Parse(in.entry, in.network, in.version)
+	c, configErr := settings.Parse(in.entry, in.network, in.version)
 	r := request.New(c, in.call, stderr)
 	r.Prev = in.entry.Get("prevResult")
 	r.Log = calllog.Entry{Time: start, Verb: in.call.Verb, ContainerID: in.call.ContainerID, Pod: chain.Pod(in.call.Args)}

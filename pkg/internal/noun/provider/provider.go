@@ -1,0 +1,121 @@
+// Package provider finds the node's real network provider and judges whether
+// it can serve. It runs nothing and changes nothing.
+package provider
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"time"
+
+	"github.com/cni-backstop/backstop/pkg/internal/cni/chain"
+	"github.com/cni-backstop/backstop/pkg/internal/cni/cnierr"
+	"github.com/cni-backstop/backstop/pkg/internal/cni/conflist"
+	"github.com/cni-backstop/backstop/pkg/internal/noun/settings"
+	"github.com/cni-backstop/backstop/pkg/internal/sys/safefile"
+)
+
+// State is one row of the ADD table.
+type State string
+
+// Only Missing lets a pod use the bridge.
+const (
+	Complete   State = "complete"
+	Missing    State = "missing"
+	Incomplete State = "incomplete"
+	Broken     State = "broken"
+	Loop       State = "loop"
+)
+
+// Provider is what discovery found.
+type Provider struct {
+	State State
+	// Err says why the state is not Complete, with the code that ADD gives.
+	Err error
+	// File is empty for an inline delegate, and when there is no conf.
+	File string
+	// List is nil when there is no conf or it does not parse.
+	List *conflist.List
+	// Binaries has one entry for each plugin of a Complete provider.
+	Binaries []Binary
+}
+
+// Discover finds the provider of c, with its binaries sought in dirs.
+func Discover(c *settings.Settings, dirs []string) *Provider {
+	p := &Provider{List: c.Delegate}
+	var err error
+	if p.List == nil {
+		p.File, p.List, err = firstConf(c)
+	}
+	switch {
+	case err != nil:
+		return p.is(Broken, cnierr.New(cnierr.Config, "the provider's conf is unusable: %w", err))
+	case p.List == nil && c.Provider != "":
+		return p.is(Missing, fmt.Errorf("no provider conf named %q is in %s", c.Provider, c.ConfDir))
+	case p.List == nil:
+		return p.is(Missing, fmt.Errorf("no provider conf is in %s", c.ConfDir))
+	case CallsBackstop(c, p.List):
+		return p.is(Loop, LoopError(p.String()))
+	}
+	if c.ReadyFile != "" {
+		if _, err := os.Stat(c.ReadyFile); err != nil {
+			return p.is(Missing, fmt.Errorf("%s is not ready: its readyFile %s is absent", p, c.ReadyFile))
+		}
+	}
+	return p.findBinaries(dirs)
+}
+
+// DiscoverPatiently is Discover, but rereads a broken conf for up to a second,
+// because many providers write theirs in place.
+func DiscoverPatiently(c *settings.Settings, dirs []string, deadline time.Time) *Provider {
+	const patience, pause = time.Second, 50 * time.Millisecond
+	for start := time.Now(); ; time.Sleep(pause) {
+		p := Discover(c, dirs)
+		if p.State != Broken || errors.Is(p.Err, safefile.ErrTooLarge) ||
+			time.Since(start) >= patience || time.Until(deadline) < pause {
+			return p
+		}
+	}
+}
+
+// String names the provider in a message.
+func (p *Provider) String() string {
+	if p.File == "" {
+		return fmt.Sprintf("provider %q", p.List.Name)
+	}
+	return fmt.Sprintf("provider %q (%s)", p.List.Name, p.File)
+}
+
+func (p *Provider) is(state State, err error) *Provider {
+	p.State, p.Err = state, err
+	return p
+}
+
+func (p *Provider) findBinaries(dirs []string) *Provider {
+	for i, plugin := range p.List.Plugins {
+		binary, err := FindBinary(plugin.Type, dirs)
+		switch {
+		case err != nil && i == 0:
+			return p.is(Missing, fmt.Errorf("%s: %w", p, err))
+		case err != nil:
+			return p.is(Incomplete, cnierr.New(cnierr.TryAgain,
+				`%s is incomplete: %w; install it, or add its folder to "binDirs"`, p, err))
+		}
+		p.Binaries = append(p.Binaries, binary)
+	}
+	return p.is(Complete, nil)
+}
+
+// Chain returns a Complete provider's plugins, ready to run.
+func (p *Provider) Chain() chain.Chain {
+	c := chain.Chain{List: p.List}
+	for _, binary := range p.Binaries {
+		c.Paths = append(c.Paths, binary.Path)
+	}
+	return c
+}
+
+// Recorded judges the binaries of a chain that is already known.
+func Recorded(list *conflist.List, dirs []string) *Provider {
+	return (&Provider{List: list}).findBinaries(dirs)
+}

@@ -1,0 +1,107 @@
+// Package settings reads Backstop's own keys from its entry in a conflist.
+package settings
+
+import (
+	"errors"
+	"net/netip"
+	"time"
+
+	"github.com/cni-backstop/backstop/pkg/internal/cni/conflist"
+)
+
+// Names and defaults that the installer shares with the plugin.
+const (
+	PluginType      = "backstop"
+	FileName        = "00-backstop.conflist"
+	DefaultConfDir  = "/etc/cni/net.d"
+	DefaultStateDir = "/var/lib/cni/backstop"
+	DefaultBridge   = "backstop0"
+)
+
+// When says in which circumstances pods may use the bridge.
+type When string
+
+// The values of fallback.when.
+const (
+	WhenMissing   When = "missing"
+	WhenBootstrap When = "bootstrap"
+	WhenNever     When = "never"
+)
+
+// Settings is Backstop's entry, with defaults filled in.
+type Settings struct {
+	// Network, Version and Type are the entry's own name, cniVersion and type.
+	Network, Version, Type string
+
+	ConfDir   string
+	Provider  string
+	Delegate  *conflist.List
+	BinDirs   []string
+	StateDir  string
+	ReadyFile string
+	Timeouts  Timeouts
+	Fallback  Fallback
+	Teardown  Teardown
+}
+
+// Timeouts bound a whole call.
+type Timeouts struct {
+	Add, Del time.Duration
+}
+
+// Fallback governs the built-in bridge.
+type Fallback struct {
+	When When
+	Hold time.Duration
+	// Pods is nil to allow every pod; an empty list allows none.
+	Pods        []string
+	ExcludePods []string
+	Subnets     []netip.Prefix
+	Bridge      string
+	// MTU is zero to follow the default route.
+	MTU    int
+	IPMasq bool
+}
+
+// Teardown governs DEL.
+type Teardown struct {
+	Patience time.Duration
+	Retain   bool
+}
+
+// Default returns the settings of an entry that sets nothing.
+func Default() *Settings {
+	return &Settings{
+		Network:  PluginType,
+		Type:     PluginType,
+		ConfDir:  DefaultConfDir,
+		StateDir: DefaultStateDir,
+		Timeouts: Timeouts{Add: 120 * time.Second, Del: 45 * time.Second},
+		Fallback: Fallback{When: WhenMissing, Hold: 60 * time.Second, Bridge: DefaultBridge, IPMasq: true},
+		Teardown: Teardown{Patience: 30 * time.Second, Retain: true},
+	}
+}
+
+// Parse reads the entry of the network with the given name and spec version.
+// The Settings is usable even with an error, because a wrong value must never
+// fail DEL: each key that is wrong keeps its default.
+func Parse(entry conflist.Object, network, version string) (*Settings, error) {
+	c := Default()
+	c.Network, c.Version = network, version
+	return c, errors.Join(entry.String("type", &c.Type), c.read(entry))
+}
+
+// FromList parses the first Backstop entry of list. The Settings is nil if there is none.
+func FromList(list *conflist.List) (*Settings, error) {
+	for _, plugin := range list.Plugins {
+		if plugin.Type == PluginType {
+			return Parse(plugin.Keys, list.Name, list.Version)
+		}
+	}
+	return nil, errors.New(`no plugin has "type": "backstop"`)
+}
+
+// IsOwnType reports whether a plugin of this type is Backstop.
+func (c *Settings) IsOwnType(pluginType string) bool {
+	return pluginType == PluginType || pluginType == c.Type
+}

@@ -1,0 +1,138 @@
+// Package sweep removes what the reference plugins leave of an attachment when
+// their DEL cannot run, fails, or finds the namespace gone. It removes only what
+// provably belongs to that attachment.
+package sweep
+
+import (
+	"crypto/sha512"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+
+	"github.com/cni-backstop/backstop/pkg/internal/cni/conflist"
+	"github.com/cni-backstop/backstop/pkg/internal/cni/hostlocal"
+	"github.com/cni-backstop/backstop/pkg/internal/sys/podns"
+	"github.com/cni-backstop/backstop/pkg/internal/sys/safefile"
+)
+
+// Target is an attachment that has ended.
+type Target struct {
+	hostlocal.Owner
+	// List is the chain that attached it, or the best guess, or nil.
+	List *conflist.List
+	// NetNS is the namespace that the runtime names in this call. Any other
+	// path may be another pod's by now.
+	NetNS string
+	// HasSibling says that the container has another attachment, so that its ID
+	// alone proves nothing.
+	HasSibling bool
+	// Path is the PATH in which iptables is sought.
+	Path string
+}
+
+// Run sweeps. It goes on past an error, and may be repeated.
+func (t Target) Run(deadline time.Time) error {
+	held, leaseErr := t.leases()
+	networks := t.networks(held)
+	linkErr := Interface(t.NetNS, t.IfName)
+	errs := []error{
+		leaseErr, linkErr,
+		t.iptablesRules(networks), t.nftablesRules(), t.shapers(networks), t.addressRules(held),
+		safefile.Remove(filepath.Join("/run/cni/tuning", t.ContainerID+"_"+t.IfName+".json")),
+	}
+	if linkErr == nil { // While the interface stays, so does its address.
+		for dir, leases := range held {
+			errs = append(errs, dir.Free(leases, deadline))
+		}
+	}
+	if err := errors.Join(errs...); err != nil {
+		return fmt.Errorf("sweep: %w", err)
+	}
+	return nil
+}
+
+// AddressRules removes the rules that are keyed by address. Only the lease
+// proves whose they are, so it must come before the DEL that frees the lease.
+func (t Target) AddressRules() error {
+	held, err := t.leases()
+	return errors.Join(err, t.addressRules(held))
+}
+
+func (t Target) leases() (map[hostlocal.Dir][]hostlocal.Lease, error) {
+	held := map[hostlocal.Dir][]hostlocal.Lease{}
+	var errs []error
+	for _, dir := range hostlocal.DirsOf(t.List) {
+		leases, err := dir.List()
+		if leases = slices.DeleteFunc(leases, func(l hostlocal.Lease) bool { return !t.owns(l) }); len(leases) > 0 {
+			held[dir] = leases
+		}
+		errs = append(errs, err)
+	}
+	return held, errors.Join(errs...)
+}
+
+func (t Target) owns(l hostlocal.Lease) bool {
+	return l.ContainerID == t.ContainerID && (l.IfName == t.IfName || l.IfName == "" && !t.HasSibling)
+}
+
+// networks returns the names under which plugins may have filed their work.
+func (t Target) networks(held map[hostlocal.Dir][]hostlocal.Lease) []string {
+	var names []string
+	if t.List != nil {
+		names = append(t.List.Strings("name"), t.List.Name)
+	}
+	for dir := range held {
+		names = append(names, dir.Network())
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+// Interface removes a link from the pod namespace at path, if there is one. A
+// physical device stays: the kernel returns it to the node with the namespace.
+func Interface(path, name string) error {
+	ns, err := podns.Open(path)
+	if errors.Is(err, podns.ErrGone) || errors.Is(err, podns.ErrOwn) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	defer ns.Close()
+	return ns.Do(func() error {
+		return removeLink(name, func(kind string) bool { return kind != "device" })
+	})
+}
+
+// shapers removes the bandwidth plugin's ifb devices.
+func (t Target) shapers(networks []string) error {
+	var errs []error
+	for _, network := range networks {
+		errs = append(errs, removeLink(hashedName("bwp", network+t.ContainerID, 15), func(kind string) bool { return kind == "ifb" }))
+	}
+	return errors.Join(errs...)
+}
+
+func removeLink(name string, mayRemove func(kind string) bool) error {
+	link, err := netlink.LinkByName(name)
+	if err == nil && mayRemove(link.Type()) {
+		err = netlink.LinkDel(link)
+	}
+	// The kernel refuses to delete a device that is backed by hardware.
+	if err == nil || errors.As(err, &netlink.LinkNotFoundError{}) || errors.Is(err, unix.ENODEV) || errors.Is(err, unix.EOPNOTSUPP) {
+		return nil
+	}
+	return fmt.Errorf("remove link %q: %w", name, err)
+}
+
+// hashedName is how the reference plugins name what they make.
+func hashedName(prefix, of string, length int) string {
+	sum := sha512.Sum512([]byte(of))
+	return (prefix + hex.EncodeToString(sum[:]))[:length]
+}

@@ -1,0 +1,112 @@
+package firewall
+
+import (
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/coreos/go-iptables/iptables"
+	"golang.org/x/sys/unix"
+)
+
+// IPTables is the iptables or ip6tables program.
+type IPTables struct {
+	*iptables.IPTables
+}
+
+// FindIPTables returns the family's program in searchPath, or "".
+func FindIPTables(family Family, searchPath string) string {
+	name := "iptables"
+	if family == IPv6 {
+		name = "ip6tables"
+	}
+	for _, dir := range filepath.SplitList(searchPath) {
+		if path := filepath.Join(dir, name); filepath.IsAbs(path) && unix.Access(path, unix.X_OK) == nil {
+			return path
+		}
+	}
+	return ""
+}
+
+// OpenIPTables runs the family's program in searchPath to learn its version.
+func OpenIPTables(family Family, searchPath string) (IPTables, error) {
+	const lockWaitSeconds = 5
+	path := FindIPTables(family, searchPath)
+	if path == "" {
+		return IPTables{}, fmt.Errorf("iptables has rules to remove, but its program is absent from PATH %q", searchPath)
+	}
+	protocol := iptables.ProtocolIPv4
+	if family == IPv6 {
+		protocol = iptables.ProtocolIPv6
+	}
+	ipt, err := iptables.New(iptables.IPFamily(protocol), iptables.Path(path), iptables.Timeout(lockWaitSeconds))
+	if err != nil {
+		return IPTables{}, fmt.Errorf("run %s: %w", path, err)
+	}
+	return IPTables{ipt}, nil
+}
+
+// Rule is the arguments of an iptables rule that follow its chain.
+type Rule []string
+
+// Value returns the argument after flag, or "".
+func (r Rule) Value(flag string) string {
+	if i := slices.Index(r, flag); i >= 0 && i+1 < len(r) {
+		return r[i+1]
+	}
+	return ""
+}
+
+// DeleteWhere deletes the rules of a chain that match, and returns them.
+func (ipt IPTables) DeleteWhere(table, chain string, match func(Rule) bool) ([]Rule, error) {
+	if exists, err := ipt.ChainExists(table, chain); err != nil || !exists {
+		return nil, err
+	}
+	lines, err := ipt.List(table, chain)
+	if err != nil {
+		return nil, err
+	}
+	var (
+		deleted []Rule
+		errs    []error
+	)
+	for _, line := range lines {
+		if words := splitListing(line); len(words) > 2 && words[0] == "-A" && match(words[2:]) {
+			deleted = append(deleted, words[2:])
+			errs = append(errs, ipt.DeleteIfExists(table, chain, words[2:]...))
+		}
+	}
+	return deleted, errors.Join(errs...)
+}
+
+// splitListing splits a line of `iptables -S`, in which a word may be in double
+// quotes, with a backslash before any quote or backslash in it.
+func splitListing(line string) []string {
+	var (
+		words          []string
+		word           strings.Builder
+		inWord, quoted bool
+	)
+	for i := 0; i <= len(line); i++ {
+		switch {
+		case i == len(line) || line[i] == ' ' && !quoted:
+			if inWord {
+				words = append(words, word.String())
+			}
+			word.Reset()
+			inWord = false
+			continue
+		case line[i] == '"':
+			quoted = !quoted
+		case line[i] == '\\' && quoted && i+1 < len(line):
+			i++
+			fallthrough
+		default:
+			word.WriteByte(line[i])
+		}
+		inWord = true
+	}
+	return words
+}
