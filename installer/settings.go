@@ -22,12 +22,20 @@ var (
 	wordKind     = valueKind{"string", verbatim}
 	durationKind = valueKind{"duration", verbatim}
 	pathKind     = valueKind{"PATH", func(s string) (any, error) { return filepath.Abs(s) }}
+	signKind     = valueKind{"PATH", pathOrAuto}
 	intKind      = valueKind{"int", func(s string) (any, error) { return strconv.Atoi(s) }}
 	boolKind     = valueKind{"bool", func(s string) (any, error) { return strconv.ParseBool(s) }}
 	listKind     = valueKind{"list", func(s string) (any, error) { return splitList(s), nil }}
 )
 
 func verbatim(s string) (any, error) { return s, nil }
+
+func pathOrAuto(s string) (any, error) {
+	if s == "auto" {
+		return s, nil
+	}
+	return filepath.Abs(s)
+}
 
 func splitList(s string) []string {
 	return strings.FieldsFunc(s, func(r rune) bool { return r == ',' || r == ' ' })
@@ -40,7 +48,7 @@ var settingFlags = []struct {
 }{
 	{"state-dir", "stateDir", pathKind, "folder for records, leases, retained binaries and the log"},
 	{"provider", "provider", wordKind, "consider only this file or network in the conf folder"},
-	{"ready-file", "readyFile", pathKind, "the provider counts as missing while this path is absent"},
+	{"ready-file", "readyFile", signKind, "the provider counts as missing while this path is absent; auto takes a known provider's own sign"},
 	{"extra-bin-dirs", "binDirs", listKind, "more folders to search for the provider's binaries"},
 	{"timeout-add", "timeouts.add", durationKind, "deadline of a whole ADD"},
 	{"timeout-del", "timeouts.del", durationKind, "deadline of a whole DEL"},

@@ -26,7 +26,7 @@ func (c *Settings) keys() []key {
 		{name: "delegate", set: c.setDelegate},
 		{name: "binDirs", set: value(&c.BinDirs, searchPath)},
 		{name: "stateDir", set: value(&c.StateDir, absolutePath)},
-		{name: "readyFile", set: value(&c.ReadyFile, absolutePath)},
+		{name: "readyFile", set: value(&c.ReadyFile, readyFile)},
 		{name: "timeouts", section: []key{
 			{name: "add", set: value(&c.Timeouts.Add, timeout)},
 			{name: "del", set: value(&c.Timeouts.Del, timeout)},

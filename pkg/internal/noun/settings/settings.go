@@ -18,6 +18,9 @@ const (
 	DefaultBridge   = "backstop0"
 )
 
+// ReadyAuto, as Settings.ReadyFile, takes the sign of readiness from the provider's profile.
+const ReadyAuto = "auto"
+
 // When says in which circumstances pods may use the bridge.
 type When string
 

@@ -35,6 +35,17 @@ func absolutePath(raw json.RawMessage) (string, error) {
 	return "", errors.New("give an absolute path")
 }
 
+func readyFile(raw json.RawMessage) (string, error) {
+	if text(raw) == ReadyAuto {
+		return ReadyAuto, nil
+	}
+	path, err := absolutePath(raw)
+	if err != nil {
+		return "", fmt.Errorf("%w, or %q", err, ReadyAuto)
+	}
+	return path, nil
+}
+
 func searchPath(raw json.RawMessage) ([]string, error) {
 	var dirs []string
 	isWrong := func(dir string) bool { return !isAbsolute(dir) || strings.Contains(dir, ":") }
