@@ -3,9 +3,12 @@ TESTFLAGS ?=
 GOTEST    := CGO_ENABLED=0 go test -trimpath -parallel 4 -timeout 20m
 GORUN     := CGO_ENABLED=0 go run -trimpath -buildvcs=false
 
-.PHONY: test demo corpus
+.PHONY: test test-unit demo corpus
 test: ## Run every test but the end-to-end ones
 	$(GOTEST) $(TESTFLAGS) $$(go list ./... | grep -v /test/e2e)
+
+test-unit: ## Run the tests that need no privilege and no kernel
+	$(GOTEST) $(TESTFLAGS) ./pkg/... ./plugin/... ./installer/...
 
 demo: ## Show Backstop at work on a throw-away node
 	@$(GORUN) ./test/demo

@@ -40,6 +40,8 @@ func main() {
 		build := exec.Command("go", "build", "-trimpath", "-buildvcs=false", "-ldflags=-s -w", "-o", work+"/programs/", "./test/bench/empty", "./test/bench/trivial")
 		build.Dir, build.Env, build.Stderr = root, append(os.Environ(), "CGO_ENABLED=0"), os.Stderr
 		check(build.Run())
+		sandbox.LendWritable(work)
+		sandbox.Lend(*peers)
 	}
 	b := bench{sandbox.Enter()}
 	b.prepare(work)

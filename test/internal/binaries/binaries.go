@@ -18,6 +18,7 @@ import (
 
 const (
 	rootVariable = "BACKSTOP_TEST_ROOT"
+	builtPrefix  = "BACKSTOP_TEST_BUILT_"
 	raceDir      = "race/"
 	plugins      = "github.com/containernetworking/plugins/plugins/"
 )
@@ -53,6 +54,16 @@ func Reference() (string, error) { return reference() }
 // Root returns the top folder of the repository.
 func Root() (string, error) { return root, errRoot }
 
+// Built returns the paths of what this process and its parents have built or were given.
+func Built() (paths []string) {
+	for _, entry := range os.Environ() {
+		if name, path, _ := strings.Cut(entry, "="); strings.HasPrefix(name, builtPrefix) && path != "" {
+			paths = append(paths, path)
+		}
+	}
+	return paths
+}
+
 func findRoot() (string, error) {
 	if dir := os.Getenv(rootVariable); dir != "" {
 		return dir, nil
@@ -72,7 +83,7 @@ func findRoot() (string, error) {
 // once returns a function that builds packages of a module as name, which is a
 // folder if it ends in a slash.
 func once(name, module string, packages ...string) func() (string, error) {
-	variable := "BACKSTOP_TEST_BUILT_" + strings.ToUpper(filepath.Base(name))
+	variable := builtPrefix + strings.ToUpper(filepath.Base(name))
 	return sync.OnceValues(func() (string, error) {
 		if path := os.Getenv(variable); path != "" {
 			return path, nil

@@ -5,20 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
-	"slices"
-	"strings"
 	"syscall"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 )
 
-const (
-	bootIDSource = "/etc/.sandbox-boot-id"
-	// machineView is where a shadowed folder keeps the machine's own.
-	machineView = ".machine"
-)
+const bootIDSource = "/etc/.sandbox-boot-id"
 
 // init turns the program into PID 1 of a node, before any test or main runs.
 func init() {
@@ -26,9 +19,13 @@ func init() {
 	if os.Getpid() != 1 || (stage != stageInit && stage != stageProbe) {
 		return
 	}
-	status, err := 0, boot()
+	status := 0
+	self, err := os.Executable()
+	if err == nil {
+		err = boot(self)
+	}
 	if err == nil && stage == stageInit {
-		status, err = supervise()
+		status, err = supervise(self)
 	}
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "make a node:", err)
@@ -38,12 +35,8 @@ func init() {
 }
 
 // supervise runs the program, and reaps orphans as a real init does.
-func supervise() (int, error) {
+func supervise(self string) (int, error) {
 	if err := os.Setenv(stageVariable, stageNode); err != nil {
-		return 0, err
-	}
-	self, err := os.Executable()
-	if err != nil {
 		return 0, err
 	}
 	child, err := syscall.ForkExec(self, os.Args, &syscall.ProcAttr{Env: os.Environ(), Files: []uintptr{0, 1, 2}})
@@ -62,14 +55,11 @@ func supervise() (int, error) {
 	}
 }
 
-func boot() error {
-	if err := mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE); err != nil {
+func boot(self string) error {
+	if err := makeRoot(self); err != nil {
 		return err
 	}
-	if err := mount("proc", "/proc", "proc", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC); err != nil {
-		return err
-	}
-	for _, step := range []func() error{mountFolders, mountSys, mountBootID, loopbackUp} {
+	for _, step := range []func() error{protectSysctls, mountBootID, loopbackUp} {
 		if err := step(); err != nil {
 			return err
 		}
@@ -77,74 +67,17 @@ func boot() error {
 	return nil
 }
 
-func mountFolders() error {
-	// backstopctl follows these to the machine's own plugin folder and API server.
-	hidden := []string{"cni", "containerd", "crio", "k0s", "kops", "kubernetes", "rancher"}
-	isNeutral := func(path string) bool { return !slices.Contains(hidden, filepath.Base(path)) }
-	err := errors.Join(shadow("/run", holdsProgram), shadow("/var/lib", holdsProgram), shadow("/etc", isNeutral), shadow("/opt", isNeutral))
+// protectSysctls leaves only the network's settings writable: the others are the machine's.
+func protectSysctls() error {
+	network, err := borrow(loan{source: "/proc/sys/net", target: "/proc/sys/net", writable: true})
 	if err != nil {
 		return err
 	}
-	return errors.Join(os.MkdirAll(ConfDir, 0o755), os.MkdirAll(BinDir, 0o755), os.MkdirAll(netnsDir, 0o755))
-}
-
-// holdsProgram keeps a checkout under, say, /var/lib/jenkins in sight.
-func holdsProgram(path string) bool {
-	self, _ := os.Executable()
-	return slices.ContainsFunc([]string{self, os.Getenv("PWD"), os.TempDir()}, func(needed string) bool {
-		return strings.HasPrefix(needed+"/", path+"/")
-	})
-}
-
-// shadow covers dir with a folder in memory that links to the entries to keep.
-// That gives a node /etc/cni without making the folder on the machine.
-func shadow(dir string, keep func(path string) bool) error {
-	original, err := os.Open(dir)
+	all, err := borrow(loan{source: "/proc/sys", target: "/proc/sys"})
 	if err != nil {
 		return err
 	}
-	defer original.Close()
-	names, err := original.Readdirnames(0)
-	if err != nil {
-		return err
-	}
-	names = slices.DeleteFunc(names, func(name string) bool { return !keep(filepath.Join(dir, name)) })
-	if len(names) == 0 {
-		return mount("tmpfs", dir, "tmpfs", 0)
-	}
-	const staging = "/sys" // any folder would do: it is covered only for a moment
-	view := filepath.Join(staging, machineView)
-	if err := mount("tmpfs", staging, "tmpfs", 0); err != nil {
-		return err
-	}
-	if err := errors.Join(os.Mkdir(view, 0o755), mount(dir, view, "", unix.MS_BIND|unix.MS_REC)); err != nil {
-		return err
-	}
-	for _, name := range names {
-		target, err := os.Readlink(filepath.Join(dir, name))
-		if err != nil {
-			target = filepath.Join(machineView, name)
-		}
-		if err := os.Symlink(target, filepath.Join(staging, name)); err != nil {
-			return err
-		}
-	}
-	return mount(staging, dir, "", unix.MS_MOVE)
-}
-
-// mountSys makes /sys/class/net show the node's links, and keeps the cgroups.
-func mountSys() error {
-	const staging = "/run/.sys"
-	if err := os.Mkdir(staging, 0o755); err != nil {
-		return err
-	}
-	if err := mount("sysfs", staging, "sysfs", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC); err != nil {
-		return err
-	}
-	if err := mount("/sys/fs/cgroup", staging+"/fs/cgroup", "", unix.MS_BIND|unix.MS_REC); err != nil {
-		return err
-	}
-	return errors.Join(mount(staging, "/sys", "", unix.MS_MOVE), os.Remove(staging))
+	return errors.Join(all.attach(), network.attach())
 }
 
 func mountBootID() error {

@@ -1,7 +1,7 @@
 // Package sandbox makes throw-away nodes. A node is this same program, run
 // again in new network, mount and PID namespaces, as root or through a user
-// namespace. Its /run, /var/lib, /etc/cni and /opt/cni are empty and in memory,
-// and everything in it ends with the program.
+// namespace. Its root is its own, in memory, and everything in it ends with the
+// program. Of the machine's files it sees only programs and the checkout, read-only.
 package sandbox
 
 import (
@@ -126,7 +126,7 @@ func Inside() bool {
 var available = sync.OnceValue(func() error {
 	if out, err := command(stageProbe, nil).CombinedOutput(); err != nil {
 		detail := strings.TrimSpace(err.Error() + " " + string(out))
-		return errors.New("needs root or user namespaces to make a throw-away node: " + detail)
+		return errors.New("needs Linux 5.12, and root or user namespaces, to make a throw-away node: " + detail)
 	}
 	return nil
 })
@@ -136,7 +136,7 @@ func command(stage string, args []string) *exec.Cmd {
 	cmd.Args[0] = os.Args[0]
 	cmd.Env = append(os.Environ(), stageVariable+"="+stage, "PATH="+os.Getenv("PATH")+":/usr/sbin:/sbin")
 	cmd.SysProcAttr = &syscall.SysProcAttr{
-		Cloneflags: syscall.CLONE_NEWNET | syscall.CLONE_NEWNS | syscall.CLONE_NEWPID | syscall.CLONE_NEWUTS,
+		Cloneflags: syscall.CLONE_NEWNET | syscall.CLONE_NEWNS | syscall.CLONE_NEWPID | syscall.CLONE_NEWUTS | syscall.CLONE_NEWIPC,
 		Pdeathsig:  syscall.SIGKILL,
 	}
 	if os.Geteuid() != 0 {
