@@ -17,7 +17,7 @@ import (
 )
 
 var (
-	containerds = flag.String("containerd", "debian 2", "the containerds to test, as .ci/e2e-deps names them")
+	runtimes = flag.String("runtimes", "containerd1.6 containerd2", "the runtimes to test, as .ci/e2e-deps names them")
 
 	repository, referenceDir, fakeProvider string
 )
@@ -46,7 +46,7 @@ func toolDir() string { return inRepository(".cache/e2e/kube/bin") }
 func TestKubernetes(t *testing.T) {
 	t.Parallel()
 	cluster := lab.StartCluster(t, toolDir())
-	for flavour := range strings.FieldsSeq(*containerds) {
+	for flavour := range strings.FieldsSeq(*runtimes) {
 		for _, scenario := range []struct {
 			name string
 			run  func(*site)
@@ -62,7 +62,7 @@ func TestKubernetes(t *testing.T) {
 		} {
 			t.Run(flavour+"/"+scenario.name, func(t *testing.T) {
 				t.Parallel()
-				scenario.run(newSite(t, cluster, flavour, scenario.name+"-"+flavour))
+				scenario.run(newSite(t, cluster, flavour, scenario.name+"-"+strings.NewReplacer("containerd", "c", ".", "").Replace(flavour)))
 			})
 		}
 	}

@@ -29,7 +29,7 @@ type site struct {
 
 func newSite(t *testing.T, cluster *lab.Cluster, flavour, name string) *site {
 	s := (&site{host: host{t: t}, cluster: cluster, flavour: flavour, namespace: name}).withNode(name)
-	t.Logf("containerd %s", s.ContainerdVersion(t))
+	t.Log(s.RuntimeVersion(t))
 	cluster.Apply(t, fmt.Sprintf(`---
 {apiVersion: v1, kind: Namespace, metadata: {name: %s}}
 ---
@@ -45,12 +45,8 @@ func newSite(t *testing.T, cluster *lab.Cluster, flavour, name string) *site {
 
 // withNode returns a site in the same namespace, on a new node.
 func (s *site) withNode(name string) *site {
-	opts := lab.Options{Name: name}
-	if s.flavour != "debian" {
-		opts.Containerd = inRepository(".cache/e2e", "containerd-"+s.flavour, "bin/containerd")
-	}
 	other := *s
-	other.Node = s.cluster.Join(s.t, opts)
+	other.Node = s.cluster.Join(s.t, lab.Options{Name: name}.WithRuntime(s.t, s.flavour))
 	s.t.Cleanup(func() {
 		if s.t.Failed() {
 			calls, _ := other.ctl("log")

@@ -1,15 +1,24 @@
 # PID 1 of a lab node, already in namespaces of its own.
-# Arguments: the host name, the log folder, then the folders to overlay.
+# Arguments: the host name, the log folder, the cgroup version, then the folders to overlay.
 set -eu
-name=$1 logs=$2
-shift 2
+name=$1 logs=$2 cgroups=$3
+shift 3
 
 mount --make-rprivate /
 mount -t proc proc /proc
+
+# The node reads the machine's files, and writes none but its logs. A mount
+# that another one hides cannot be changed here, nor reached.
+awk '$2 !~ "^/(proc|sys|dev)(/|$)" { print $2 }' /proc/self/mounts | while read -r escaped; do
+	dir=$(printf %b "$escaped")
+	mount -o remount,bind,ro "$dir" || ! mountpoint -q "$dir"
+done
 for dir in /run /dev/shm /var/lib; do
 	mount -t tmpfs -o mode=755 tmpfs "$dir"
 done
 mount --bind "$logs" /var/log
+mount -o remount,bind,rw /var/log
+mkdir -p -m 1777 /run/lab/tmp
 
 # Overlays let the node change these folders while the machine's stay as they are.
 for dir in "$@"; do
@@ -17,14 +26,13 @@ for dir in "$@"; do
 	mkdir -p "$layer/upper" "$layer/work"
 	mount -t overlay -o "lowerdir=$dir,upperdir=$layer/upper,workdir=$layer/work" overlay "$dir"
 done
-rm -rf /etc/cni /opt/cni /etc/containerd /etc/crio /etc/kubernetes /etc/resolv.conf /etc/hosts
+rm -rf /etc/cni /opt/cni /etc/containerd /etc/crio /etc/containers /etc/kubernetes /etc/resolv.conf /etc/hosts
 mkdir -p /etc/cni/net.d /opt/cni/bin /etc/containerd
 echo 'nameserver 127.0.0.1' >/etc/resolv.conf
 echo "127.0.0.1 localhost $name" >/etc/hosts
 
-cgroup_type=$(stat -f -c %T /sys/fs/cgroup)
 mount -t sysfs sysfs /sys
-if [ "$cgroup_type" = cgroup2fs ]; then
+if [ "$cgroups" = v2 ]; then
 	mount -t cgroup2 cgroup2 /sys/fs/cgroup
 	# A cgroup that hands controllers down may hold no process itself.
 	mkdir /sys/fs/cgroup/init

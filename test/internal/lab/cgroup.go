@@ -17,40 +17,53 @@ const cgroupMount = "/sys/fs/cgroup"
 
 // cgroups are the subtrees that a node sees as its roots, one per hierarchy.
 type cgroups struct {
-	roots []string
+	// version is "v1" or "v2".
+	version string
+	roots   []string
 	// homes are where the node's processes live.
 	homes []string
 }
 
-func newCgroups(t testing.TB) cgroups {
+func newCgroups(t testing.TB, forceV2 bool) cgroups {
 	t.Helper()
 	self, err := os.ReadFile("/proc/self/cgroup")
 	check(t, err)
+	unified := cgroupMount
 	_, err = os.Stat(filepath.Join(cgroupMount, "cgroup.controllers"))
-	unified := err == nil
+	hybrid := err != nil
+	if hybrid {
+		unified = filepath.Join(cgroupMount, "unified")
+	}
 
-	var c cgroups
+	c := cgroups{version: "v1"}
 	for line := range strings.Lines(string(self)) {
 		fields := strings.SplitN(strings.TrimSpace(line), ":", 3)
 		controllers, path := strings.TrimPrefix(fields[1], "name="), fields[2]
+		hierarchy := filepath.Join(cgroupMount, controllers)
+		if controllers == "" {
+			hierarchy = unified
+		}
+		parent, ok := ownCgroup(hierarchy, path)
 		switch {
-		case unified && controllers == "":
-			root := makeCgroup(t, delegatingAncestor(t, filepath.Join(cgroupMount, path)))
-			return cgroups{roots: []string{root}, homes: []string{filepath.Join(root, "init")}}
-		case unified:
-			continue
-		case controllers == "":
-			controllers = "unified"
-		}
-		if parent, ok := ownCgroup(filepath.Join(cgroupMount, controllers), path); ok {
+		case !ok:
+		case hybrid && !forceV2:
 			c.roots = append(c.roots, makeCgroup(t, parent))
+		case controllers == "":
+			if !hybrid {
+				parent = delegatingAncestor(t, parent)
+			}
+			root := makeCgroup(t, parent)
+			return cgroups{version: "v2", roots: []string{root}, homes: []string{filepath.Join(root, "init")}}
 		}
+	}
+	if len(c.roots) == 0 {
+		need.Skip(t, "a real node needs a cgroup hierarchy under %s", cgroupMount)
 	}
 	c.homes = c.roots
 	return c
 }
 
-// ownCgroup finds the caller's v1 cgroup, so that its limits hold for the node too.
+// ownCgroup finds the caller's cgroup, so that its limits hold for the node too.
 // A container may have that cgroup mounted as the root of the hierarchy.
 func ownCgroup(hierarchy, path string) (string, bool) {
 	for _, dir := range []string{filepath.Join(hierarchy, path), hierarchy} {

@@ -11,7 +11,7 @@ import (
 // and limits are not raised, which takes a capability that CI machines may lack.
 const kubeletConfig = `apiVersion: kubelet.config.k8s.io/v1beta1
 kind: KubeletConfiguration
-containerRuntimeEndpoint: unix://` + criSocket + `
+containerRuntimeEndpoint: unix://%s
 authentication: {anonymous: {enabled: true}, webhook: {enabled: false}}
 authorization: {mode: AlwaysAllow}
 cgroupDriver: cgroupfs
@@ -44,7 +44,7 @@ func (n *Node) startKubelet(t testing.TB) {
 	var openFiles syscall.Rlimit
 	check(t, syscall.Getrlimit(syscall.RLIMIT_NOFILE, &openFiles))
 	const config = "/var/lib/kubelet/config.yaml"
-	n.WriteFile(t, config, fmt.Sprintf(kubeletConfig, openFiles.Max))
+	n.WriteFile(t, config, fmt.Sprintf(kubeletConfig, n.engine.socket(), openFiles.Max))
 	n.Run(t, "sh", "-ec", maskTunables)
 	n.Daemon(t, "kubelet", "--config", config, "--kubeconfig", KubeletConfig, "--node-ip", n.IP, "--v=2")
 }

@@ -1,8 +1,8 @@
-// Package lab runs real nodes for tests: containerd, and Kubernetes on top of it.
+// Package lab runs real nodes for tests: containerd or CRI-O, and Kubernetes on top of it.
 //
 // A node has its own network, mount, PID, UTS, IPC and cgroup namespaces and no
 // link to the outside. Its /etc, /opt, /run, /var/lib and /var/log are its own;
-// everything else, the test's temporary folders included, is the machine's.
+// everything else, the test's temporary folders included, is the machine's, and read-only.
 // It ends with the test that started it.
 package lab
 
@@ -39,12 +39,17 @@ type Options struct {
 	Name string
 	// Containerd is the path of the daemon. Its shim and ctr lie beside it.
 	Containerd string
+	// CRIO is the path of a crio to run in containerd's place. Its pinns lies beside it.
+	CRIO string
 	// CRIConfig is TOML that continues the CRI plugin's table in a version 2 config.
 	CRIConfig string
 	// Path lists folders to put first in the node's PATH.
 	Path []string
 	// Overlays lists folders beside /etc and /opt that the node may change.
 	Overlays []string
+	// CgroupV2 shows the node the unified hierarchy alone even where the machine
+	// keeps its controllers in v1. Such a node can run no container.
+	CgroupV2 bool
 }
 
 // Node is a running node.
@@ -52,33 +57,39 @@ type Node struct {
 	Name string
 	// IP and PodCIDR, the range meant for its provider, are set on a node of a [Cluster].
 	IP, PodCIDR string
-	// CRI is connected to the node's containerd.
+	// CRI is connected to the node's runtime.
 	CRI cri.RuntimeServiceClient
 
-	opts           Options
-	pid            int
-	cgroups        cgroups
-	logDir         string
-	stopContainerd func()
+	opts        Options
+	pid         int
+	cgroups     cgroups
+	logDir      string
+	engine      engine
+	daemon      string
+	images      cri.ImageServiceClient
+	stopRuntime func()
 }
 
-// Start boots a node and its containerd, with the image [BusyboxImage] loaded.
+// Start boots a node and its runtime, with the image [BusyboxImage] loaded.
 // It skips the test where the machine cannot run one.
 func Start(t testing.TB, opts Options) *Node {
 	t.Helper()
-	containerd := lookPath(t, cmp.Or(opts.Containerd, "containerd"))
-	opts.Path = append(slices.Clone(opts.Path), filepath.Dir(containerd))
-	opts.Containerd = containerd
+	daemon := lookPath(t, cmp.Or(opts.CRIO, opts.Containerd, "containerd"))
+	opts.Path = append(slices.Clone(opts.Path), filepath.Dir(daemon))
 	n := Boot(t, opts)
-	n.setUpContainerd(t)
+	n.daemon, n.engine = daemon, containerd{}
+	if n.IsCRIO() {
+		n.engine = crio{}
+	}
+	n.setUpRuntime(t)
 	return n
 }
 
-// Boot is [Start] without containerd.
+// Boot is [Start] without a runtime.
 func Boot(t testing.TB, opts Options) *Node {
 	t.Helper()
 	requireMachine(t)
-	n := &Node{Name: cmp.Or(opts.Name, "node1"), opts: opts, logDir: t.TempDir(), cgroups: newCgroups(t)}
+	n := &Node{Name: cmp.Or(opts.Name, "node1"), opts: opts, logDir: t.TempDir(), cgroups: newCgroups(t, opts.CgroupV2)}
 	n.startInit(t)
 	t.Cleanup(func() {
 		if t.Failed() {
@@ -90,7 +101,7 @@ func Boot(t testing.TB, opts Options) *Node {
 
 func (n *Node) startInit(t testing.TB) {
 	t.Helper()
-	args := []string{"unshare", "--cgroup", "sh", "-c", bootScript, "lab-init", n.Name, n.logDir, "/etc", "/opt"}
+	args := []string{"unshare", "--cgroup", "sh", "-c", bootScript, "lab-init", n.Name, n.logDir, n.cgroups.version, "/etc", "/opt"}
 	args = joining(n.cgroups.roots, append(args, n.opts.Overlays...))
 	pid1 := exec.Command(args[0], args[1:]...)
 	pid1.Env, pid1.Dir = n.environ(), "/"
@@ -121,7 +132,7 @@ func (n *Node) startInit(t testing.TB) {
 
 func (n *Node) environ() []string {
 	path := append(slices.Clone(n.opts.Path), "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin")
-	return []string{"HOME=/run/lab", "PATH=" + strings.Join(path, ":")}
+	return []string{"HOME=/run/lab", "TMPDIR=/run/lab/tmp", "PATH=" + strings.Join(path, ":")}
 }
 
 // reportLogs shows how each daemon's log ends. With LAB_LOGS=DIR it also keeps them whole.
