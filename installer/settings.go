@@ -48,6 +48,7 @@ var settingFlags = []struct {
 }{
 	{"state-dir", "stateDir", pathKind, "folder for records, leases, retained binaries and the log"},
 	{"provider", "provider", wordKind, "consider only this file or network in the conf folder"},
+	{"skip-unusable", "skipUnusable", boolKind, "pass over confs that are broken or lack a binary, as CRI-O and cri-dockerd do"},
 	{"ready-file", "readyFile", signKind, "the provider counts as missing while this path is absent; auto takes a known provider's own sign"},
 	{"extra-bin-dirs", "binDirs", listKind, "more folders to search for the provider's binaries"},
 	{"timeout-add", "timeouts.add", durationKind, "deadline of a whole ADD"},

@@ -45,7 +45,7 @@ func Discover(c *settings.Settings, dirs []string) *Provider {
 	p := &Provider{List: c.Delegate}
 	var err error
 	if p.List == nil {
-		p.File, p.List, err = firstConf(c)
+		p.File, p.List, err = firstConf(c, dirs)
 	}
 	switch {
 	case err != nil:

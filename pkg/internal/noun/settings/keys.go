@@ -23,6 +23,7 @@ func (c *Settings) keys() []key {
 	return []key{
 		{name: "confDir", set: value(&c.ConfDir, absolutePath)},
 		{name: "provider", set: value(&c.Provider, providerName)},
+		{name: "skipUnusable", set: value(&c.SkipUnusable, boolean)},
 		{name: "delegate", set: c.setDelegate},
 		{name: "binDirs", set: value(&c.BinDirs, searchPath)},
 		{name: "stateDir", set: value(&c.StateDir, absolutePath)},

@@ -45,6 +45,9 @@ type Settings struct {
 	Timeouts  Timeouts
 	Fallback  Fallback
 	Teardown  Teardown
+
+	// SkipUnusable chooses among the confs as CRI-O and cri-dockerd do.
+	SkipUnusable bool
 }
 
 // Timeouts bound a whole call.
