@@ -18,9 +18,10 @@ import (
 // MaxSize is the size in bytes of the largest conf that Backstop reads.
 const MaxSize = safefile.MaxSize
 
-// base declares every capability, because a runtime passes on only what is
-// declared and the provider is not known yet. Runtimes that predate
-// "cniVersions" cannot read a result newer than they know, hence the 0.3.1.
+// base declares the known capabilities, because a runtime passes on only what is
+// declared and the provider is not known yet. The exception is ipRanges, with
+// which cri-dockerd serves no pod until it is given a pod CIDR. Runtimes that
+// predate "cniVersions" cannot read a result newer than they know, hence the 0.3.1.
 const base = `{
   "cniVersion": "0.3.1",
   "cniVersions": ["0.3.1", "0.4.0", "1.0.0", "1.1.0"],
@@ -35,7 +36,6 @@ const base = `{
       "dns": true,
       "infinibandGUID": true,
       "io.kubernetes.cri.pod-annotations": true,
-      "ipRanges": true,
       "ips": true,
       "mac": true,
       "portMappings": true
@@ -45,7 +45,7 @@ const base = `{
 
 // Setting gives a value to one key of Backstop's entry.
 type Setting struct {
-	// Key is a path such as "fallback.when".
+	// Key is a path such as "fallback.when". Only its first dot divides it.
 	Key string
 	// Value is nil to remove the key, so that its default applies.
 	Value json.RawMessage
@@ -57,7 +57,11 @@ func New(changes ...Setting) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	return doc, checkSettings(doc)
+	c, err := parseSettings(doc)
+	if err != nil {
+		return doc, err
+	}
+	return doc, checkReserved(c)
 }
 
 // Update applies settings to Backstop's entry in conf, and keeps every other
@@ -76,15 +80,11 @@ func Update(conf []byte, changes ...Setting) ([]byte, error) {
 	if bytes.Equal(before, after) {
 		after = conf
 	}
-	return after, checkSettings(after)
+	_, err = parseSettings(after)
+	return after, err
 }
 
 func trimBOM(data []byte) []byte { return bytes.TrimPrefix(data, []byte("\ufeff")) }
-
-func checkSettings(conf []byte) error {
-	_, err := parseSettings(conf)
-	return err
-}
 
 func parseSettings(conf []byte) (*settings.Settings, error) {
 	list, err := conflist.Parse(conf, conflist.Defaults{})
@@ -136,7 +136,7 @@ func edit(conf []byte, changes []Setting) ([]byte, error) {
 
 func (o object) apply(changes []Setting) object {
 	for _, s := range changes {
-		o = o.set(strings.Split(s.Key, "."), s.Value)
+		o = o.set(strings.SplitN(s.Key, ".", 2), s.Value)
 	}
 	return o
 }

@@ -12,7 +12,7 @@ import (
 	"github.com/cni-backstop/backstop/pkg/netconf"
 )
 
-const kubenet = "\ufeff{\r\n" + `"cniVersion": "0.4.0", "name": "kubenet", "plugins": [{"type": "ptp", "ipam": {
+const kubenet = "\ufeff{\r\n" + `"cniVersion": "0.4.0", "name": "kubenet", "plugins": [{"type": "ptp", "capabilities": {"example.com/x": true}, "ipam": {
   "ranges": [{{range $i, $r := .PodCIDRRanges}}{{if $i}}, {{end}}[{"subnet": "{{$r}}"}]{{end}}]}}]}`
 
 func TestWrappedTemplateRendersToAConfThatLibcniLoads(t *testing.T) {
@@ -28,6 +28,9 @@ func TestWrappedTemplateRendersToAConfThatLibcniLoads(t *testing.T) {
 	list, err := libcni.ConfListFromBytes(rendered.Bytes())
 	if err != nil {
 		t.Fatalf("%v in\n%s", err, &rendered)
+	}
+	if declared := list.Plugins[0].Network.Capabilities; !declared["example.com/x"] || declared["ipRanges"] {
+		t.Errorf("it declares %v, want the provider's capability and not ipRanges", declared)
 	}
 	entry := string(list.Plugins[0].Bytes)
 	for _, want := range []string{`"type":"backstop"`, `"when":"never"`, `"name":"kubenet"`, `[[{"subnet":"10.9.0.0/24"}],[{"subnet":"fd00::/64"}]]`} {
@@ -46,6 +49,12 @@ func TestValidate(t *testing.T) {
 		{conf: `{"name": "n", "plugins": [{"type": "p", "format": "{{.Own}}"}]}`},
 		{conf: own("", `, "fallbak": {}`), err: `did you mean "fallback"`},
 		{conf: own("", `, "fallback": {"hold": 60}`), err: `"fallback.hold" is 60`},
+		{conf: own("", `, "fallback": {"subnets": ["96.0.0.0/3"]}`), err: "96.0.0.0/3, which covers loopback"},
+		{conf: own("", `, "fallback": {"subnets": ["169.0.0.0/8"]}`), err: "link-local"},
+		{conf: own("", `, "fallback": {"subnets": ["192.0.0.0/2"]}`), err: "multicast"},
+		{conf: own("", `, "fallback": {"subnets": ["255.255.255.0/24"]}`), err: "broadcast"},
+		{conf: own("", `, "fallback": {"subnets": ["fc00::/6"]}`), err: "link-local"},
+		{conf: own("", `, "readyFile": "auto", "fallback": {"subnets": ["240.0.0.0/24", "fd00::/8"]}`)},
 		{conf: own(`"fallback": {"when": "never"}, `, ""), err: `"fallback" stands beside "plugins"`},
 		{conf: own("", `, "delegate": {"type": "backstop"}`), err: "would loop"},
 		{conf: `{"name": "n", "plugins": {{Plugins}}}`, err: `x.conflist:1: function "Plugins" not defined`},

@@ -76,6 +76,9 @@ func (s *Summary) checkBackstop(list *conflist.List, data []byte) error {
 	if err != nil {
 		return err
 	}
+	if err := checkReserved(c); err != nil {
+		return err
+	}
 	if c.Delegate != nil && provider.CallsBackstop(c, c.Delegate) {
 		return provider.LoopError(`"delegate"`)
 	}

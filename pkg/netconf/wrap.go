@@ -29,7 +29,11 @@ func Wrap(file string, data []byte, changes ...Setting) ([]byte, error) {
 	if isTemplate && list.Version == "" {
 		return nil, fmt.Errorf(`%s has no "cniVersion", and would inherit Backstop's: add the provider's`, file)
 	}
-	conf, err := New(slices.Concat(changes, []Setting{{"delegate", list.JSON()}})...)
+	var capabilities []Setting
+	for _, name := range provider.Capabilities(list) {
+		capabilities = append(capabilities, setting("capabilities."+name, true))
+	}
+	conf, err := New(slices.Concat(capabilities, changes, []Setting{{"delegate", list.JSON()}})...)
 	if err != nil || !isTemplate {
 		return conf, err
 	}
