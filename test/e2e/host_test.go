@@ -22,6 +22,8 @@ const (
 
 	backstopConf = lab.ConfDir + "/00-backstop.conflist"
 	providerConf = lab.ConfDir + "/10-acme.conflist"
+	privateDir   = "/etc/cni/backstop.d"
+	crioDropIn   = "/etc/crio/crio.conf.d/90-backstop.conf"
 )
 
 // providerPlugins make up the provider "acme".
@@ -65,13 +67,41 @@ func (h host) ctl(args ...string) (string, error) {
 	return h.Try(append([]string{inRepository("bin/backstopctl")}, args...)...)
 }
 
+// installBackstop installs as the manual says to on the node's runtime.
 func (h host) installBackstop(flags ...string) {
 	h.t.Helper()
+	if h.IsCRIO() {
+		h.installPrivately(flags...)
+		return
+	}
 	_, err := h.ctl(append([]string{"install"}, flags...)...)
 	h.must(err)
 	if h.CRI != nil {
 		h.AwaitNetwork(h.t, "backstop")
 	}
+}
+
+// installPrivately installs in the private layout, and restarts the runtime on that folder.
+func (h host) installPrivately(flags ...string) {
+	h.t.Helper()
+	_, err := h.ctl(append([]string{"install", "--runtime-conf-dir", privateDir}, flags...)...)
+	h.must(err)
+	if h.IsCRIO() {
+		h.Run(h.t, "install", "-D", "-m", "644", inRepository("conf/crio/90-backstop.conf"), crioDropIn)
+	} else {
+		const config = "/etc/containerd/config.toml"
+		h.WriteFile(h.t, config, h.ReadFile(h.t, config)+fmt.Sprintf("cni = {conf_dir = %q}\n", privateDir))
+	}
+	h.RestartRuntime(h.t)
+	h.AwaitNetwork(h.t, "backstop")
+}
+
+// backstopConf is where installBackstop puts the conf.
+func (h host) backstopConf() string {
+	if h.IsCRIO() {
+		return filepath.Join(privateDir, filepath.Base(backstopConf))
+	}
+	return backstopConf
 }
 
 // startAgent runs the agent as its systemd unit does, so on the kubelet's credentials.

@@ -23,6 +23,15 @@ const (
 	noNetwork = "cni plugin not initialized"
 )
 
+var incidents = []scenario{
+	{name: "no-conf", run: noConf, on: everyRuntime},
+	{name: "absent-weave", run: absentWeave, on: everyRuntime},
+	{name: "uninstalled-provider", run: uninstalledProvider, on: containerds},
+	{name: "faulty-installer", run: faultyInstaller},
+	{name: "provider-agent-down", run: providerAgentDown},
+	{name: "provider-upgrade", run: providerUpgrade},
+}
+
 // noConf: a new node has no conf and no plugin, and the provider comes later.
 func noConf(s *site) {
 	s.startController("Deployment", "dns")

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -41,28 +42,41 @@ func inRepository(path ...string) string {
 
 func toolDir() string { return inRepository(".cache/e2e/kube/bin") }
 
+// A scenario is a story told on a node of its own.
+type scenario struct {
+	name string
+	run  func(*site)
+	// on lists the runtimes that it is for. By default that is all but
+	// containerd 1.7, which gets a short pass.
+	on []string
+}
+
+var (
+	everyRuntime = []string{"containerd1.6", "containerd1.7", "containerd2", "crio"}
+	containerds  = []string{"containerd1.6", "containerd2"}
+)
+
+func (s scenario) runsOn(flavour string) bool {
+	if s.on == nil {
+		return flavour != "containerd1.7"
+	}
+	return slices.Contains(s.on, flavour)
+}
+
 // TestKubernetes gives each scenario its own nodes and namespace in one cluster.
 // Most of a scenario is waiting for the kubelet, so they run side by side.
 func TestKubernetes(t *testing.T) {
 	t.Parallel()
 	cluster := lab.StartCluster(t, toolDir())
-	for flavour := range strings.FieldsSeq(*runtimes) {
-		for _, scenario := range []struct {
-			name string
-			run  func(*site)
-		}{
-			{"no-conf", noConf},
-			{"absent-weave", absentWeave},
-			{"uninstalled-provider", uninstalledProvider},
-			{"faulty-installer", faultyInstaller},
-			{"provider-agent-down", providerAgentDown},
-			{"provider-upgrade", providerUpgrade},
-			{"two-nodes", twoNodes},
-			{"chart", chartLifecycle},
-		} {
+	shorten := strings.NewReplacer("containerd", "c", ".", "")
+	for _, scenario := range slices.Concat(incidents, clusterScenarios) {
+		for flavour := range strings.FieldsSeq(*runtimes) {
+			if !scenario.runsOn(flavour) {
+				continue
+			}
 			t.Run(flavour+"/"+scenario.name, func(t *testing.T) {
 				t.Parallel()
-				scenario.run(newSite(t, cluster, flavour, scenario.name+"-"+strings.NewReplacer("containerd", "c", ".", "").Replace(flavour)))
+				scenario.run(newSite(t, cluster, flavour, scenario.name+"-"+shorten.Replace(flavour)))
 			})
 		}
 	}
