@@ -21,11 +21,12 @@ import (
 // starts with its kind: link, lease, rule, record, debt, retained or process.
 type Snapshot []string
 
-// Snapshot looks at the node. Tombstones and logs are meant to stay, and are left out.
+// Snapshot looks at the node. Tombstones, logs and the copies of binaries are meant
+// to stay, and are left out: "retained" is a pod's hold on a copy.
 func (n *Node) Snapshot() Snapshot {
 	n.t.Helper()
 	all := slices.Concat(n.links(), n.Leases(), n.iptablesRules(), n.nftablesRules(),
-		n.files("record", StateDir+"/records"), n.files("debt", StateDir+"/debts"), n.files("retained", StateDir+"/retained"))
+		n.files("record", StateDir+"/records"), n.files("debt", StateDir+"/debts"), n.holds())
 	for _, command := range n.processes() {
 		all = append(all, "process "+command)
 	}
@@ -110,6 +111,10 @@ func (n *Node) files(kind, dir string) (lines Snapshot) {
 		return err
 	}))
 	return lines
+}
+
+func (n *Node) holds() Snapshot {
+	return slices.DeleteFunc(n.files("retained", StateDir+"/retained"), func(line string) bool { return !strings.Contains(line, "/.holders/") })
 }
 
 // iptablesRules lists rules and the chains that are not built in.
