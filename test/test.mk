@@ -1,6 +1,7 @@
 # The same flags as the build, so that all of them share one build cache.
 TESTFLAGS ?=
-GOTEST    := CGO_ENABLED=0 go test -trimpath -parallel 4 -timeout 20m
+# make lint runs go vet, which would otherwise go through every dependency here too.
+GOTEST    := CGO_ENABLED=0 go test -trimpath -vet=off -parallel 4 -timeout 20m
 GORUN     := CGO_ENABLED=0 go run -trimpath -buildvcs=false
 
 .PHONY: test test-unit demo corpus

@@ -1,6 +1,8 @@
 package sandbox
 
 import (
+	"errors"
+	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -70,8 +72,22 @@ func (n *Node) RemoveConf(name string) {
 func (n *Node) InstallAs(source, name string) {
 	n.t.Helper()
 	temporary := filepath.Join(BinDir, "."+name)
-	n.Must(os.WriteFile(temporary, []byte(n.ReadFile(source)), 0o755))
+	n.Must(copyProgram(source, temporary))
 	n.Must(os.Rename(temporary, filepath.Join(BinDir, name)))
+}
+
+func copyProgram(source, target string) error {
+	from, err := os.Open(source)
+	if err != nil {
+		return err
+	}
+	defer from.Close()
+	to, err := os.OpenFile(target, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o755)
+	if err != nil {
+		return err
+	}
+	_, err = io.Copy(to, from)
+	return errors.Join(err, to.Close())
 }
 
 // InstallBackstop copies the plugin into BinDir.
