@@ -27,7 +27,8 @@ for dir in "$@"; do
 	mount -t overlay -o "lowerdir=$dir,upperdir=$layer/upper,workdir=$layer/work" overlay "$dir"
 done
 rm -rf /etc/cni /opt/cni /etc/containerd /etc/crio /etc/containers /etc/kubernetes /etc/resolv.conf /etc/hosts
-mkdir -p /etc/cni/net.d /opt/cni/bin /etc/containerd
+mkdir -p /etc/cni/net.d /opt/cni/bin /etc/containerd /etc/containers
+echo '{"default": [{"type": "insecureAcceptAnything"}]}' >/etc/containers/policy.json
 echo 'nameserver 127.0.0.1' >/etc/resolv.conf
 echo "127.0.0.1 localhost $name" >/etc/hosts
 

@@ -77,18 +77,24 @@ func (c *Cluster) writeCredentials(t testing.TB) {
 	check(t, os.WriteFile(c.file("cert.pem"), certificate, 0o600))
 	check(t, os.WriteFile(c.file("key.pem"), key, 0o600))
 	check(t, os.WriteFile(c.file("tokens.csv"), []byte(c.token+",admin,admin,system:masters\n"), 0o600))
-	check(t, os.WriteFile(c.Kubeconfig, []byte(c.kubeconfig("")), 0o600))
+	check(t, os.WriteFile(c.Kubeconfig, []byte(c.kubeconfig(apiServerURL, "", "")), 0o600))
 }
 
 // kubeconfig returns the administrator's credentials, with more keys for the user.
-func (c *Cluster) kubeconfig(user string) string {
+func (c *Cluster) kubeconfig(server, namespace, user string) string {
 	return fmt.Sprintf(`apiVersion: v1
 kind: Config
 current-context: lab
-contexts: [{name: lab, context: {cluster: lab, user: lab}}]
+contexts: [{name: lab, context: {cluster: lab, user: lab, namespace: %q}}]
 clusters: [{name: lab, cluster: {server: %q, certificate-authority: %q}}]
 users: [{name: lab, user: {token: %q, %s}}]
-`, apiServerURL, c.file("cert.pem"), c.token, user)
+`, namespace, server, c.file("cert.pem"), c.token, user)
+}
+
+// ServiceKubeconfig returns an administrator's credentials that lead through
+// [APIServiceIP], as those of a provider do.
+func (c *Cluster) ServiceKubeconfig(namespace string) string {
+	return c.kubeconfig("https://"+APIServiceIP, namespace, "")
 }
 
 func (c *Cluster) startAPIServer(t testing.TB) {
@@ -128,10 +134,16 @@ func (c *Cluster) Kubectl(args ...string) (string, error) {
 // Apply creates or updates the objects of a YAML manifest.
 func (c *Cluster) Apply(t testing.TB, manifest string) {
 	t.Helper()
+	check(t, c.TryApply(t, manifest))
+}
+
+// TryApply is [Cluster.Apply] for kinds that the server may not know yet.
+func (c *Cluster) TryApply(t testing.TB, manifest string) error {
+	t.Helper()
 	path := filepath.Join(t.TempDir(), "manifest.yaml")
 	check(t, os.WriteFile(path, []byte(manifest), 0o600))
 	_, err := c.Kubectl("apply", "--server-side", "--validate=false", "--filename", path)
-	check(t, err)
+	return err
 }
 
 // Join starts a node with a kubelet and a kube-proxy, and returns once it has registered.
@@ -148,7 +160,7 @@ func (c *Cluster) Join(t testing.TB, opts Options) *Node {
 	c.Host.Run(t, "ip", "link", "set", port, "master", "lan0", "up")
 	n.joinLAN(t, fmt.Sprintf("10.99.0.%d", number))
 
-	n.WriteFile(t, KubeletConfig, c.kubeconfig(fmt.Sprintf(`as: "system:node:%s", as-groups: ["system:nodes"]`, n.Name)))
+	n.WriteFile(t, KubeletConfig, c.kubeconfig(apiServerURL, "", fmt.Sprintf(`as: "system:node:%s", as-groups: ["system:nodes"]`, n.Name)))
 	n.startKubelet(t)
 	// The conntrack table's size is the machine's, and 0 leaves it alone.
 	n.Daemon(t, "kube-proxy", "--kubeconfig", c.Kubeconfig, "--cluster-cidr=10.244.0.0/16", "--conntrack-max-per-core=0", "--oom-score-adj=0")

@@ -54,7 +54,6 @@ func (crio) configure(t testing.TB, n *Node) {
 	lookPath(t, "skopeo")
 	pinns := lookPath(t, filepath.Join(filepath.Dir(n.daemon), "pinns"))
 	n.Remove(t, "/etc/containerd")
-	n.WriteFile(t, "/etc/containers/policy.json", `{"default": [{"type": "insecureAcceptAnything"}]}`)
 	n.WriteFile(t, "/etc/crio/crio.conf.d/10-lab.conf", fmt.Sprintf(crioConfig, pinns, lookPath(t, "conmon")))
 	n.Run(t, "sh", "-ec", `printf %s "$1" >"$0"; chmod +x "$0"`, crioRunc, fmt.Sprintf(crioRuncScript, lookPath(t, "runc")))
 	// The kubelet sets a limit for each size of huge page that it sees, and CRI-O

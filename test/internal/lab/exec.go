@@ -99,6 +99,16 @@ func (n *Node) Dial(ctx context.Context, network, address string) (conn net.Conn
 	return conn, err
 }
 
+// Listen opens a TCP port in the node's network namespace.
+func (n *Node) Listen(t testing.TB, address string) (listener net.Listener) {
+	t.Helper()
+	check(t, ns.WithNetNSPath(fmt.Sprintf("/proc/%d/ns/net", n.pid), func(ns.NetNS) (err error) {
+		listener, err = net.Listen("tcp", address)
+		return err
+	}))
+	return listener
+}
+
 // Eventually polls until condition returns nil, and fails the test with its last error otherwise.
 func Eventually(t testing.TB, limit time.Duration, what string, condition func() error) {
 	t.Helper()

@@ -6,6 +6,8 @@ import (
 	"testing"
 )
 
+const kubeletConfigFile = "/var/lib/kubelet/config.yaml"
+
 // The kubelet's own API is open because only the cluster's namespaces reach it.
 // Images cannot be pulled again, so none may be collected. There is no systemd,
 // and limits are not raised, which takes a capability that CI machines may lack.
@@ -43,8 +45,19 @@ func (n *Node) startKubelet(t testing.TB) {
 	t.Helper()
 	var openFiles syscall.Rlimit
 	check(t, syscall.Getrlimit(syscall.RLIMIT_NOFILE, &openFiles))
-	const config = "/var/lib/kubelet/config.yaml"
-	n.WriteFile(t, config, fmt.Sprintf(kubeletConfig, n.engine.socket(), openFiles.Max))
+	n.WriteFile(t, kubeletConfigFile, fmt.Sprintf(kubeletConfig, n.engine.socket(), openFiles.Max))
 	n.Run(t, "sh", "-ec", maskTunables)
-	n.Daemon(t, "kubelet", "--config", config, "--kubeconfig", KubeletConfig, "--node-ip", n.IP, "--v=2")
+	n.runKubelet(t)
+}
+
+func (n *Node) runKubelet(t testing.TB) {
+	t.Helper()
+	n.stopKubelet = n.Daemon(t, "kubelet", "--config", kubeletConfigFile, "--kubeconfig", KubeletConfig, "--node-ip", n.IP, "--v=2")
+}
+
+// RestartKubelet restarts the kubelet, which then judges every sandbox anew.
+func (n *Node) RestartKubelet(t testing.TB) {
+	t.Helper()
+	n.stopKubelet()
+	n.runKubelet(t)
 }

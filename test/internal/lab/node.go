@@ -60,14 +60,14 @@ type Node struct {
 	// CRI is connected to the node's runtime.
 	CRI cri.RuntimeServiceClient
 
-	opts        Options
-	pid         int
-	cgroups     cgroups
-	logDir      string
-	engine      engine
-	daemon      string
-	images      cri.ImageServiceClient
-	stopRuntime func()
+	opts                     Options
+	pid                      int
+	cgroups                  cgroups
+	logDir                   string
+	engine                   engine
+	daemon                   string
+	images                   cri.ImageServiceClient
+	stopRuntime, stopKubelet func()
 }
 
 // Start boots a node and its runtime, with the image [BusyboxImage] loaded.
