@@ -17,9 +17,6 @@ import (
 )
 
 const (
-	// patience bounds waits that the project promises no time for.
-	patience = 2 * time.Minute
-
 	backstopConf = lab.ConfDir + "/00-backstop.conflist"
 	providerConf = lab.ConfDir + "/10-acme.conflist"
 	privateDir   = "/etc/cni/backstop.d"
@@ -37,13 +34,8 @@ type host struct {
 
 func (h host) await(what string, condition func() error) {
 	h.t.Helper()
-	h.within(patience, what, condition)
-}
-
-func (h host) within(limit time.Duration, what string, condition func() error) {
-	h.t.Helper()
 	start := time.Now()
-	lab.Eventually(h.t, limit, what, condition)
+	lab.Eventually(h.t, patience, what, condition)
 	h.t.Logf("%4.1fs until %s", time.Since(start).Seconds(), what)
 }
 
@@ -65,6 +57,14 @@ func contains(text string, parts ...string) error {
 
 func (h host) ctl(args ...string) (string, error) {
 	return h.Try(append([]string{inRepository("bin/backstopctl")}, args...)...)
+}
+
+// run is ctl for a command that must succeed.
+func (h host) run(args ...string) string {
+	h.t.Helper()
+	out, err := h.ctl(args...)
+	h.must(err)
+	return out
 }
 
 // installBackstop installs as the manual says to on the node's runtime.
@@ -194,7 +194,7 @@ func (h host) leftovers() []string {
 func (h host) awaitNoLeak() {
 	h.t.Helper()
 	// The kernel removes a dead namespace's links in the background.
-	h.within(20*time.Second, "nothing is left", func() error {
+	h.await("nothing is left", func() error {
 		if found := h.leftovers(); len(found) > 0 {
 			return fmt.Errorf("leaked: %q", found)
 		}

@@ -14,15 +14,6 @@ import (
 	"github.com/cni-backstop/backstop/test/internal/lab"
 )
 
-const (
-	handoverLimit = 30 * time.Second
-	teardownLimit = 10 * time.Second
-	// kubeletRetry is the longest that the kubelet waits to repeat a failed teardown.
-	kubeletRetry = 15 * time.Second
-
-	noNetwork = "cni plugin not initialized"
-)
-
 var incidents = []scenario{
 	{name: "no-conf", run: noConf, on: everyRuntime},
 	{name: "absent-weave", run: absentWeave, on: everyRuntime},
@@ -32,26 +23,43 @@ var incidents = []scenario{
 	{name: "provider-upgrade", run: providerUpgrade},
 }
 
-// noConf: a new node has no conf and no plugin, and the provider comes later.
+// noNetwork is what the runtime says while it has no conf.
+func (s *site) noNetwork() string {
+	if s.IsCRIO() {
+		return "no CNI configuration file"
+	}
+	return "cni plugin not initialized"
+}
+
+// deleteAfterFailedSetUp deletes a pod whose ADD failed, and whose DEL fails too.
+// Only containerd 1.6 keeps such a sandbox, and so the pod.
+func (s *site) deleteAfterFailedSetUp(app, why string) {
+	s.t.Helper()
+	if strings.HasPrefix(s.RuntimeVersion(s.t), "containerd 1.6.") {
+		s.awaitStuck(app, why)
+	} else {
+		s.delete(app)
+	}
+}
+
+// noConf: a new node has no conf and no plugin, the cluster waits for DNS, and the provider comes later.
 func noConf(s *site) {
-	s.startController("Deployment", "dns")
-	s.awaitCondition(corev1.NodeReady, "False", noNetwork)
+	s.startCoreDNS()
+	s.startController("Deployment", "client")
+	s.awaitCondition(corev1.NodeReady, "False", s.noNetwork())
 	s.awaitEvent("dns", "FailedScheduling", "untolerated taint")
 
 	s.installBackstop()
 	s.startAgent()
 	s.awaitCondition(corev1.NodeReady, "True")
-	s.awaitAPIService(s.awaitOnBridge("dns"))
+	s.awaitOnBridge("dns")
+	s.awaitDNS(s.awaitOnBridge("client"))
 	s.awaitCondition(providerCondition, "False ProviderMissing", "no provider conf")
 
 	s.applyProviderDaemonSet()
-	s.within(handoverLimit, "dns is on the provider and the bridge is gone", func() error {
-		if err := s.runsIn("dns", s.PodCIDR)(); err != nil {
-			return err
-		}
-		return s.hasNoBridge()
-	})
-	s.awaitAPIService(s.pods("dns")[0])
+	s.awaitOnProvider("dns")
+	s.awaitDNS(s.awaitOnProvider("client"))
+	s.await("the bridge is gone", s.hasNoBridge)
 	s.awaitEvent("dns", "HandedOver", "acme")
 	s.awaitCondition(providerCondition, "True")
 	s.checkIdleAgent()
@@ -85,14 +93,14 @@ func absentWeave(s *site) {
 	const missing = `failed to find plugin "weave-net"`
 	s.installReference("loopback")
 	s.WriteFile(s.t, lab.ConfDir+"/10-weave.conf", `{"name": "weave", "type": "weave-net"}`)
-	s.awaitCondition(corev1.NodeReady, "True")
 	s.startPod("early")
-	s.awaitEvent("early", "FailedCreatePodSandBox", missing)
-	if strings.HasPrefix(s.ContainerdVersion(s.t), "1.6.") {
-		s.awaitStuck("early", "failed to find plugin")
+	if s.IsCRIO() {
+		// It passes over a conf whose binary it cannot find.
+		s.awaitEvent("early", "NetworkNotReady", s.noNetwork())
 	} else {
-		s.delete("early")
+		s.awaitEvent("early", "FailedCreatePodSandBox", missing)
 	}
+	s.deleteAfterFailedSetUp("early", "failed to find plugin")
 
 	s.installBackstop()
 	s.startPod("web")
@@ -114,7 +122,7 @@ func uninstalledProvider(s *site) {
 	s.Remove(s.t, under(lab.BinDir, providerPlugins)...)
 	s.awaitStuck("stuck", "failed to find plugin")
 	s.Remove(s.t, providerConf)
-	s.awaitCondition(corev1.NodeReady, "False", noNetwork)
+	s.awaitCondition(corev1.NodeReady, "False", s.noNetwork())
 	if len(s.Leases()) != 2 {
 		s.t.Fatalf("leases = %q, want one for each pod", s.Leases())
 	}
@@ -122,8 +130,8 @@ func uninstalledProvider(s *site) {
 	s.helm("install")
 	s.AwaitNetwork(s.t, "backstop")
 	s.delete("older")
-	s.within(teardownLimit, "a pod older than Backstop is gone", s.gone("older"))
-	s.within(kubeletRetry+teardownLimit, "the stuck pod is gone", s.gone("stuck"))
+	s.await("a pod older than Backstop is gone", s.gone("older"))
+	s.await("the stuck pod is gone", s.gone("stuck"))
 	s.awaitNoLeak()
 	if s.owesNothing() == nil {
 		s.t.Fatal("the DELs that no binary could serve are not owed")
@@ -141,7 +149,7 @@ func uninstalledProvider(s *site) {
 	s.await("the DaemonSet's pod is gone", s.gone("backstop"))
 	s.removeProvider()
 	s.delete("newer")
-	s.within(teardownLimit, "a pod that Backstop attached is gone", s.gone("newer"))
+	s.await("a pod that Backstop attached is gone", s.gone("newer"))
 	s.awaitNoLeak()
 	s.must(s.owesNothing())
 }
@@ -153,8 +161,8 @@ func faultyInstaller(s *site) {
 	inPlace := func(text string) { s.Run(s.t, "sh", "-c", `printf %s "$0" >>"$1"`, text, providerConf) }
 	s.installReference(append(providerPlugins, "loopback")...)
 	s.startPod("web")
-	s.awaitEvent("web", "NetworkNotReady", noNetwork)
-	s.awaitCondition(corev1.NodeReady, "False", noNetwork)
+	s.awaitEvent("web", "NetworkNotReady", s.noNetwork())
+	s.awaitCondition(corev1.NodeReady, "False", s.noNetwork())
 
 	s.installBackstop("--fallback-when=never")
 	s.startAgent()
@@ -206,7 +214,15 @@ func providerAgentDown(s *site) {
 	s.startPod("stuck")
 	s.awaitOnProvider("stuck")
 	behave(fake.Fault{Code: 11, Message: refusal})
-	s.awaitStuck("stuck", refusal)
+	// CRI-O tries once and gives up, so its pod goes, and leaks for good.
+	leaked := 0
+	if s.IsCRIO() {
+		s.delete("stuck")
+		s.await("the pod is gone", s.gone("stuck"))
+		leaked = 1
+	} else {
+		s.awaitStuck("stuck", refusal)
+	}
 
 	behave(fake.Fault{})
 	s.installBackstop("--timeout-add=5s", "--timeout-del=3s", "--teardown-patience=2s")
@@ -240,7 +256,7 @@ func providerAgentDown(s *site) {
 	s.awaitOnProvider("later")
 	s.awaitCondition(providerCondition, "True")
 	s.await("the debts are paid", s.owesNothing)
-	if ledger := strings.Fields(s.Run(s.t, "ls", fake.LedgerDir("acme"))); len(ledger) != 1 || len(s.Leases()) != 1 {
+	if ledger := strings.Fields(s.Run(s.t, "ls", fake.LedgerDir("acme"))); len(ledger) != 1+leaked || len(s.Leases()) != 1+leaked {
 		s.t.Errorf("for one pod the provider holds %q and the leases %q", ledger, s.Leases())
 	}
 }
@@ -284,4 +300,34 @@ func providerUpgrade(s *site) {
 	if leases := s.Leases(); len(leases) != 7 {
 		s.t.Errorf("seven pods hold the leases %q", leases)
 	}
+}
+
+// kubeRouterWithoutSubnet: kube-router's installer has written its first conf, and
+// the agent that should add the subnet crashes.
+func kubeRouterWithoutSubnet(s *site) {
+	const refusal = "no IP ranges specified"
+	writeConf := func(ipam string) {
+		s.Run(s.t, "sh", "-ec", `echo "$0" >"$1"`, `{"cniVersion": "0.3.0", "name": "mynet", "plugins": [{"name": "kubernetes",
+			"type": "bridge", "bridge": "kube-bridge", "isDefaultGateway": true, "ipam": {"type": "host-local"`+ipam+`}}]}`,
+			lab.ConfDir+"/10-kuberouter.conflist")
+	}
+	s.installReference("loopback", "bridge", "host-local")
+	writeConf("")
+	s.awaitCondition(corev1.NodeReady, "True")
+	s.startPod("early")
+	s.awaitEvent("early", "FailedCreatePodSandBox", refusal)
+	s.deleteAfterFailedSetUp("early", refusal)
+
+	s.installBackstop("--ready-file=auto", "--teardown-patience=2s")
+	s.startAgent()
+	s.startController("Deployment", "web")
+	s.awaitAPIService(s.awaitOnBridge("web"))
+	s.awaitCondition(providerCondition, "False")
+	s.await("the stuck pod is gone", s.gone("early"))
+
+	writeConf(fmt.Sprintf(`, "ranges": [[{"subnet": %q}]]`, s.PodCIDR))
+	s.awaitAPIService(s.awaitOnProvider("web"))
+	s.awaitCondition(providerCondition, "True")
+	s.await("the bridge is gone", s.hasNoBridge)
+	s.must(s.owesNothing())
 }

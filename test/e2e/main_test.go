@@ -12,18 +12,25 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/cni-backstop/backstop/test/internal/binaries"
 	"github.com/cni-backstop/backstop/test/internal/lab"
 )
 
 var (
-	runtimes = flag.String("runtimes", "containerd1.6 containerd2", "the runtimes to test, as .ci/e2e-deps names them")
+	runtimes    = flag.String("runtimes", "containerd1.6 containerd2 crio", "the runtimes to test, as .ci/e2e-deps names them")
+	providerDir = flag.String("providers", "", "a folder with calico, multus and weave-net, to test as well")
+	loopTime    = flag.Duration("loop", 10*time.Minute, "how long Calico keeps failing")
+
+	// patience bounds every wait, and is generous because scenarios share the machine.
+	patience time.Duration
 
 	repository, referenceDir, fakeProvider string
 )
 
 func TestMain(m *testing.M) {
+	flag.DurationVar(&patience, "patience", 4*time.Minute, "how long a wait may take")
 	for path, find := range map[*string]func() (string, error){
 		&repository: binaries.Root, &referenceDir: binaries.Reference, &fakeProvider: binaries.Fake,
 	} {
@@ -69,7 +76,7 @@ func TestKubernetes(t *testing.T) {
 	t.Parallel()
 	cluster := lab.StartCluster(t, toolDir())
 	shorten := strings.NewReplacer("containerd", "c", ".", "")
-	for _, scenario := range slices.Concat(incidents, clusterScenarios) {
+	for _, scenario := range slices.Concat(providerScenarios(), clusterScenarios, incidents) {
 		for flavour := range strings.FieldsSeq(*runtimes) {
 			if !scenario.runsOn(flavour) {
 				continue

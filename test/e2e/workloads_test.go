@@ -48,6 +48,15 @@ func running(script string) podOption {
 	return func(pod *corev1.PodTemplateSpec) { pod.Spec.Containers[0].Command = []string{"sh", "-ec", script} }
 }
 
+func mounting(inside, outside string) podOption {
+	return func(pod *corev1.PodTemplateSpec) {
+		name, main := fmt.Sprint("v", len(pod.Spec.Volumes)), &pod.Spec.Containers[0]
+		source := corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: outside}}
+		pod.Spec.Volumes = append(pod.Spec.Volumes, corev1.Volume{Name: name, VolumeSource: source})
+		main.VolumeMounts = append(main.VolumeMounts, corev1.VolumeMount{Name: name, MountPath: inside})
+	}
+}
+
 // startPod creates a pod with no controller, bound to the node.
 func (s *site) startPod(app string, options ...podOption) {
 	s.t.Helper()
@@ -83,13 +92,7 @@ func (s *site) applyProviderDaemonSet() {
 	s.startController("DaemonSet", "acme", running(script), func(pod *corev1.PodTemplateSpec) {
 		pod.Spec.HostNetwork = true
 		pod.Spec.Tolerations = []corev1.Toleration{{Operator: corev1.TolerationOpExists}}
-		for inside, outside := range map[string]string{"/reference": referenceDir, lab.BinDir: lab.BinDir, lab.ConfDir: lab.ConfDir} {
-			name, main := fmt.Sprint("v", len(pod.Spec.Volumes)), &pod.Spec.Containers[0]
-			source := corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: outside}}
-			pod.Spec.Volumes = append(pod.Spec.Volumes, corev1.Volume{Name: name, VolumeSource: source})
-			main.VolumeMounts = append(main.VolumeMounts, corev1.VolumeMount{Name: name, MountPath: inside})
-		}
-	})
+	}, mounting("/reference", referenceDir), mounting(lab.BinDir, lab.BinDir), mounting(lab.ConfDir, lab.ConfDir))
 	s.await("the provider's DaemonSet has written its conf", func() error {
 		_, err := s.Try("test", "-s", providerConf)
 		return err
