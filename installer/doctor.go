@@ -20,7 +20,8 @@ through CRI, the runtime. It works before Backstop is installed, and changes
 nothing. Each finding has a stable code. Only errors make it exit with 1.
 
 --fix makes the repairs that are provably safe: it frees leases that the runtime
-confirms no sandbox has, removes corrupt cache files, and adds a missing loopback.`,
+confirms no sandbox has, removes corrupt cache files, and puts back
+Backstop's plugin or a missing loopback.`,
 		Example: "  backstopctl doctor\n  backstopctl doctor -o json\n  backstopctl doctor --fix",
 		Args:    cobra.NoArgs,
 	}
@@ -46,11 +47,13 @@ confirms no sandbox has, removes corrupt cache files, and adds a missing loopbac
 
 func printReport(w io.Writer, report *doctor.Report) {
 	state := "not installed"
-	if report.Installed {
+	if report.Disabled {
+		state = "disabled"
+	} else if report.Installed {
 		state = "installed"
 	}
-	fmt.Fprintln(w, plain(fmt.Sprintf("Runtime: %s. Confs: %s. Plugins: %s. Backstop: %s.",
-		cmp.Or(report.Runtime, "none found"), report.ConfDir, strings.Join(report.BinDirs, ", "), state)))
+	fmt.Fprintln(w, plain(fmt.Sprintf("Runtime: %s. Confs: %s. Plugins: %s (from %s). Backstop: %s.",
+		cmp.Or(report.Runtime, "none found"), report.ConfDir, strings.Join(report.BinDirs, ", "), report.SettingsFrom, state)))
 	fmt.Fprintln(w)
 	for _, repair := range report.Repairs {
 		if repair.Error != "" {

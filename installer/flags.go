@@ -20,7 +20,7 @@ func addLocationFlags(cmd *cobra.Command) *install.Hints {
 	addDirFlag(cmd, &hints.ConfDir, "conf-dir", "folder where providers write their confs (default: the runtime's)")
 	addDirFlag(cmd, &hints.RuntimeConfDir, "runtime-conf-dir", "private folder that holds only Backstop's conf, for the runtime to read")
 	addChoiceFlag(cmd, &hints.Distro, "distro", "", "distribution whose paths apply (default: detected)", install.Distros())
-	addChoiceFlag(cmd, &hints.Runtime, "runtime", "", "container runtime (default: detected)", []string{install.Containerd, install.CRIO})
+	addChoiceFlag(cmd, &hints.Runtime, "runtime", "", "container runtime (default: detected)", []string{install.Containerd, install.CRIO, install.CRIDockerd})
 	cmd.Flags().Var(pathFlag{&hints.RuntimeConfig, "FILE"}, "runtime-config", "the runtime's own configuration file (default: detected)")
 	return hints
 }

@@ -25,6 +25,8 @@ problem and 2 for wrong usage.`,
 	root.AddCommand(
 		newInstallCommand(),
 		newUninstallCommand(),
+		newDisableCommand(),
+		newEnableCommand(),
 		newStatusCommand(),
 		newDebtsCommand(),
 		newReconcileCommand(),

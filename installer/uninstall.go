@@ -16,8 +16,9 @@ func newUninstallCommand() *cobra.Command {
 without it. It refuses while pods are on the bridge, debts remain, or pods
 could not be deleted because their provider is gone.
 
-The plugin and its state stay while the runtime's cache or another conf names
-them: run it again later. The loopback plugin always stays.`,
+The plugin and its state stay while a pod or another conf needs them, and a
+private folder until the runtime restarts: a note then says when to run it again.
+The loopback plugin always stays.`,
 		Example: "  backstopctl uninstall --dry-run\n  backstopctl uninstall",
 		Args:    cobra.NoArgs,
 	}

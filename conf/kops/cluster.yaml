@@ -39,7 +39,7 @@ spec:
         Environment=SHA256_AMD64=replace-from-SHA256SUMS
         Environment=SHA256_ARM64=replace-from-SHA256SUMS
         # The bridge is node-local, so it is off. To allow it for chosen pods:
-        #   --fallback-when bootstrap --fallback-pods my-namespace/my-operator-*
+        #   --fallback-when bootstrap --ready-file auto --fallback-pods my-namespace/my-operator-*
         Environment="INSTALL_FLAGS=--fallback-when never"
         EnvironmentFile=-/etc/backstop/install.env
         ExecStart=/bin/sh /etc/backstop/fetch.sh

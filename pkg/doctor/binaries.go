@@ -57,7 +57,7 @@ func (f *facts) probeBinaries() []*binary {
 		}
 	}
 	if f.Runtime.NeedsLoopback() {
-		add(network{source: "containerd", list: &conflist.List{Version: "0.3.1"}, dirs: f.BinDirs}, loopback)
+		add(network{source: cmp.Or(f.Runtime.Name, "the runtime"), list: &conflist.List{Version: "0.3.1"}, dirs: f.BinDirs}, loopback)
 	}
 	running.Wait()
 	return binaries

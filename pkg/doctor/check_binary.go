@@ -33,7 +33,7 @@ func (f *facts) missingBinary(b *binary) Finding {
 	other, err := provider.FindBinary(b.name, slices.Concat(runtimeconf.KnownBinDirs(), f.Runtime.BinDirs))
 	switch {
 	case b.name == settings.PluginType:
-		finding.Remedy = "Run 'backstopctl install'."
+		finding.Remedy, finding.repair, finding.cured = "Run 'backstopctl doctor --fix', or 'backstopctl install'.", f.restore, true
 	case err == nil:
 		finding.Evidence = append(finding.Evidence, "it is at "+other.Path+", in a folder that is not searched")
 		finding.Remedy = "Set its installer to write to " + b.dirs[0] + ", or copy it there. Backstop can also search more folders: 'backstopctl install --extra-bin-dirs'."
@@ -55,6 +55,11 @@ var binaryUnusable = check{
 				findings = append(findings, foundf("%s needs %s: %v", b.source, b.path, b.runErr)...)
 			} else if b.findErr != nil && !errors.Is(b.findErr, provider.ErrAbsent) {
 				findings = append(findings, foundf("%s: %v", b.source, b.findErr)...)
+			} else {
+				continue
+			}
+			if last := &findings[len(findings)-1]; b.name == settings.PluginType && b.findErr != nil {
+				last.repair, last.cured = f.restore, true
 			}
 		}
 		return findings
@@ -76,8 +81,8 @@ var binaryVersion = check{
 }
 
 var loopbackMissing = check{
-	code: "loopback-missing", severity: Error,
-	summary: "There is no loopback plugin, which containerd calls for every pod",
+	code: "loopback-missing", severity: Error, cured: true,
+	summary: "There is no loopback plugin, which the runtime calls for every pod",
 	remedy:  "Run 'backstopctl install', which adds one, or install the reference CNI plugins.",
 	find: func(f *facts) []Finding {
 		_, err := provider.FindBinary(loopback, f.BinDirs)
@@ -86,19 +91,18 @@ var loopbackMissing = check{
 		}
 		findings := found(err.Error())
 		if _, err := provider.Inspect(f.Plugin); err == nil {
-			findings[0].repair = f.addLoopback
+			findings[0].repair = f.restore
 		}
 		return findings
 	},
 }
 
-// addLoopback installs the installed plugin over itself, which adds only what is absent.
-func (f *facts) addLoopback() (done []string, err error) {
+func (f *facts) restore() (done []string, err error) {
 	layout, err := install.Locate(f.hints)
 	if err != nil {
 		return nil, err
 	}
-	result, err := install.Install(layout, install.Options{Plugin: f.Plugin, BinariesOnly: true})
+	result, err := install.Restore(layout)
 	if err != nil {
 		return nil, err
 	}

@@ -6,10 +6,38 @@ import (
 	"strings"
 
 	"github.com/cni-backstop/backstop/pkg/internal/ctl/layout"
-	"github.com/cni-backstop/backstop/pkg/internal/ctl/runtimeconf"
 	"github.com/cni-backstop/backstop/pkg/internal/noun/provider"
 	"github.com/cni-backstop/backstop/pkg/internal/noun/settings"
 )
+
+var backstopDisabled = check{
+	code: "backstop-disabled", severity: Warning, cured: true,
+	summary: "Backstop is disabled, so it protects no pod",
+	remedy:  "Run 'backstopctl enable'.",
+	find: func(f *facts) []Finding {
+		if !f.Disabled {
+			return nil
+		}
+		return foundf("its conf is set aside, at %s", f.Conflist)
+	},
+}
+
+var capabilityUndeclared = check{
+	code: "capability-undeclared", severity: Warning, cured: true,
+	summary: "The provider asks for something that Backstop's conf does not, so the runtime leaves it out",
+	remedy:  "Run 'backstopctl install', which declares it.",
+	find: func(f *facts) []Finding {
+		if !f.inPath || f.loaded[0].list == nil || f.provider.List == nil {
+			return nil
+		}
+		declared := provider.Capabilities(f.loaded[0].list)
+		missing := filter(provider.Capabilities(f.provider.List), func(name string) bool { return !slices.Contains(declared, name) })
+		if len(missing) == 0 {
+			return nil
+		}
+		return foundf("%s declares %s, and %s does not", f.provider, strings.Join(missing, ", "), f.loaded[0].path)
+	},
+}
 
 var backstopRenamed = check{
 	code: "backstop-renamed", severity: Error,
@@ -25,14 +53,18 @@ var backstopRenamed = check{
 }
 
 var backstopNotRead = check{
-	code: "backstop-not-read", severity: Error,
+	code: "backstop-not-read", severity: Error, cured: true,
 	summary: "The runtime does not read the folder of Backstop's conf",
 	find: func(f *facts) []Finding {
-		if !f.Installed || f.Root.Same(f.runtimeDir, f.RuntimeConfDir()) {
+		if !f.Installed || f.Disabled || f.Root.Same(f.runtimeDir, f.RuntimeConfDir()) {
 			return nil
 		}
-		return withRemedy(foundf("Backstop's conf is %s, but the runtime reads %s", f.Conflist, f.runtimeDir),
-			"To put Backstop in its path, "+f.PointRuntimeAt(f.RuntimeConfDir()))
+		findings := withRemedy(foundf("Backstop's conf is %s, but the runtime reads %s", f.Conflist, f.runtimeDir),
+			"To put Backstop in its path:\n"+f.Runtime.Point(f.RuntimeConfDir()).String())
+		if f.Reads(f.Runtime.Next) {
+			findings[0].Severity = Warning // Only the restart is left.
+		}
+		return findings
 	},
 }
 
@@ -41,7 +73,7 @@ var backstopNotFirst = check{
 	summary: "The runtime prefers another conf to Backstop's",
 	find: func(f *facts) []Finding {
 		own := slices.IndexFunc(f.runtimeConfs, (*conf).isBackstop)
-		if own < 0 || len(f.loaded) == 0 || f.loaded[0].isBackstop() {
+		if own < 0 || f.Disabled || len(f.loaded) == 0 || f.loaded[0].isBackstop() {
 			return nil
 		}
 		used, ownPath := f.loaded[0].path, f.runtimeConfs[own].path
@@ -49,11 +81,14 @@ var backstopNotFirst = check{
 		case f.Runtime.DefaultNetwork != "":
 			return withRemedy(foundf("CRI-O's cni_default_network selects %s, not %s", used, ownPath), "Remove that setting, and restart CRI-O.")
 		case used > ownPath:
-			return withRemedy(foundf("CRI-O cannot use %s, and takes %s", ownPath, used), "Run 'backstopctl install'.")
+			return []Finding{{
+				Evidence: []string{f.Runtime.Name + " cannot use " + ownPath + ", and takes " + used},
+				Remedy:   "Run 'backstopctl doctor --fix', or 'backstopctl install'.", repair: f.restore, cured: true,
+			}}
 		case f.IsPrivate():
 			return withRemedy(foundf("%s sorts before %s", used, ownPath), "Move it to "+f.Config.ConfDir+", where Backstop finds it.")
 		}
-		return withRemedy(foundf("%s sorts before %s", used, ownPath), "Rename it to sort later, or use the private layout. "+f.PrivateRemedy())
+		return withRemedy(foundf("%s sorts before %s", used, ownPath), "Rename it to sort later, or leave the shared folder. "+f.PrivateRemedy())
 	},
 }
 
@@ -78,17 +113,11 @@ var multusLoop = check{
 	code: "multus-loop", severity: Error,
 	summary: "The provider calls back into Backstop",
 	find: func(f *facts) []Finding {
-		remedy := f.PrivateRemedy() + "\nThen restart Multus's pod, so that it adopts the real provider."
-		switch conf := f.MultusConf(); {
-		case !f.Installed:
-		case f.provider.State == provider.Loop:
-			return withRemedy(foundf("%s wraps or names Backstop's conf, so every ADD is refused", f.provider), remedy)
-		case conf != "" && !f.IsPrivate():
-			return []Finding{{Severity: Warning, Remedy: remedy, Evidence: []string{
-				"Multus (" + conf + ") adopts the first other conf when it restarts, which is now " + f.Conflist,
-			}}}
+		if !f.Installed || f.provider.State != provider.Loop {
+			return nil
 		}
-		return nil
+		return withRemedy(foundf("%s wraps or names Backstop's conf, and no provider is behind it, so every ADD is refused", f.provider),
+			"Install a provider for it to call, or point it at one.")
 	},
 }
 
@@ -97,7 +126,7 @@ var maxConfNum = check{
 	summary: "containerd loads more confs than Backstop's",
 	remedy:  "Set max_conf_num = 1, and restart containerd.",
 	find: func(f *facts) []Finding {
-		if !f.Installed || f.Runtime.MaxConfNum == 1 {
+		if !f.Installed || f.Disabled || f.Runtime.MaxConfNum == 1 {
 			return nil
 		}
 		findings := foundf("max_conf_num is %d in %s: containerd calls further confs itself, unprotected, and attaches pods to the provider twice",
@@ -113,7 +142,7 @@ var crioShared = check{
 	code: "crio-shared-layout", severity: Error,
 	summary: "CRI-O sees the provider's conf beside Backstop's",
 	find: func(f *facts) []Finding {
-		if !f.inPath || f.Runtime.Name != runtimeconf.CRIO || f.IsPrivate() {
+		if !f.inPath || !f.Runtime.CollectsOthers || f.IsPrivate() {
 			return nil
 		}
 		return withRemedy(foundf("at start-up CRI-O treats every other network in %s as empty, and frees the addresses of its live pods", f.runtimeDir),

@@ -30,7 +30,7 @@ var runtimeConfigBroken = check{
 }
 
 var confMissing = check{
-	code: "conf-missing", severity: Error,
+	code: "conf-missing", severity: Error, cured: true,
 	summary: "The runtime has no network conf, so pods can neither start nor be deleted",
 	remedy:  checkProviderPods + " 'backstopctl install' lets pods start and stop meanwhile.",
 	find: func(f *facts) []Finding {
@@ -130,7 +130,7 @@ func (f *facts) faultyConfs(empty bool) (findings []Finding) {
 }
 
 var settingsInvalid = check{
-	code: "settings-invalid", severity: Error,
+	code: "settings-invalid", severity: Error, cured: true,
 	summary: "One of Backstop's settings is wrong",
 	remedy:  "Correct the key in the file, or with its flag of 'backstopctl install'.",
 	find: func(f *facts) []Finding {

@@ -2,13 +2,17 @@ package doctor
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
+	"path/filepath"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
 	"github.com/cni-backstop/backstop/pkg/internal/ctl/cri"
+	"github.com/cni-backstop/backstop/pkg/internal/ctl/runtimeconf"
 )
 
 // runtimeView is what the runtime said through CRI.
@@ -21,6 +25,10 @@ type runtimeView struct {
 // askRuntime leaves f.cri nil when there is no socket, or no answer.
 func (f *facts) askRuntime() {
 	if f.Runtime.Socket == "" || !f.Root.Exists(f.Runtime.Socket) {
+		return
+	}
+	if f.Runtime.Name == runtimeconf.CRIDockerd && !f.Runtime.Runs() {
+		f.criErr = errors.New("it is not running") // A connection would make systemd start it.
 		return
 	}
 	view := &runtimeView{}
@@ -49,8 +57,35 @@ var runtimeUnreachable = check{
 	},
 }
 
+var restartDiffers = check{
+	code: "runtime-restart-differs", severity: Warning, cured: true,
+	summary: "The runtime runs with other CNI settings than its files give",
+	remedy:  "Restart it, or make the files agree with it.",
+	find: func(f *facts) []Finding {
+		var evidence []string
+		now, next := f.Runtime.Settings, f.Runtime.Next
+		differs := func(what string, same bool, a, b any) {
+			if !same {
+				evidence = append(evidence, fmt.Sprintf("%s: %q now, %q after a restart", what, a, b))
+			}
+		}
+		differs("conf folder", f.Root.Same(now.ConfDir, next.ConfDir), now.ConfDir, next.ConfDir)
+		differs("plugin folders", slices.EqualFunc(now.BinDirs, next.BinDirs, f.Root.Same), now.BinDirs, next.BinDirs)
+		differs("conf_template", now.ConfTemplate == next.ConfTemplate, now.ConfTemplate, next.ConfTemplate)
+		differs("max_conf_num", now.MaxConfNum == next.MaxConfNum, strconv.Itoa(now.MaxConfNum), strconv.Itoa(next.MaxConfNum))
+		differs("cni_default_network", now.DefaultNetwork == next.DefaultNetwork, now.DefaultNetwork, next.DefaultNetwork)
+		if f.RuntimeErr != nil || evidence == nil {
+			return nil
+		}
+		if f.Installed && !f.Disabled && f.Reads(next) && !f.Searches(next, filepath.Dir(f.Plugin)) {
+			return []Finding{{Severity: Error, Evidence: append(evidence, "it will not find "+f.Plugin+", and start no pod")}}
+		}
+		return found(evidence...)
+	},
+}
+
 var networkNotReady = check{
-	code: "network-not-ready", severity: Error,
+	code: "network-not-ready", severity: Error, cured: true,
 	summary: "The runtime reports its network as not ready, which makes the node NotReady",
 	remedy:  "Mend the findings above. If there is none, the runtime missed a change: write the conf again, or restart the runtime.",
 	find: func(f *facts) []Finding {

@@ -7,7 +7,7 @@ import (
 	"slices"
 
 	"github.com/cni-backstop/backstop/pkg/internal/cni/conflist"
-	"github.com/cni-backstop/backstop/pkg/internal/ctl/runtimeconf"
+	"github.com/cni-backstop/backstop/pkg/internal/ctl/layout"
 	"github.com/cni-backstop/backstop/pkg/internal/noun/provider"
 	"github.com/cni-backstop/backstop/pkg/internal/noun/settings"
 	"github.com/cni-backstop/backstop/pkg/internal/sys/safefile"
@@ -61,23 +61,19 @@ func (c *conf) runtimeErr() error {
 	return c.err
 }
 
-// loadedByRuntime picks the files that serve pods. containerd takes the first
-// ones, sound or not. CRI-O passes over those that it cannot use.
+// loadedByRuntime picks the files that serve pods. Where the runtime can use
+// none, it gives the one that was meant to.
 func (f *facts) loadedByRuntime() []*conf {
-	confs := f.runtimeConfs
-	if f.Runtime.Name != runtimeconf.CRIO {
-		if n := f.Runtime.MaxConfNum; n > 0 && n < len(confs) {
-			return confs[:n]
-		}
+	s := f.Runtime.Settings
+	s.ConfDir, s.BinDirs = f.runtimeDir, f.BinDirs
+	chosen := f.Chosen(s)
+	confs := filter(f.runtimeConfs, func(c *conf) bool {
+		return slices.ContainsFunc(chosen, func(choice layout.Choice) bool { return choice.Path == c.path })
+	})
+	if len(confs) > 0 {
 		return confs
 	}
-	if name := f.Runtime.DefaultNetwork; name != "" {
-		confs = filter(confs, func(c *conf) bool { return c.list != nil && c.list.Name == name })
-	}
-	usable := filter(confs, func(c *conf) bool { return c.runtimeErr() == nil && hasBinaries(c.list, f.BinDirs) })
-	if len(usable) > 0 {
-		return usable[:1]
-	}
+	confs = filter(f.runtimeConfs, func(c *conf) bool { return s.DefaultNetwork == "" || c.list != nil && c.list.Name == s.DefaultNetwork })
 	return confs[:min(1, len(confs))]
 }
 

@@ -34,6 +34,8 @@ type Finding struct {
 	Fixable bool `json:"fixable"`
 
 	repair func() (done []string, err error)
+	// cured says that an install mends it, or has its own word on it.
+	cured bool
 }
 
 // Repair is one change that Fix made, or its failure to.
@@ -52,6 +54,9 @@ type Report struct {
 	Installed bool      `json:"installed"`
 	Findings  []Finding `json:"findings"`
 	Repairs   []Repair  `json:"repairs"`
+	// SettingsFrom says where ConfDir and BinDirs were learnt.
+	SettingsFrom string `json:"settingsFrom"`
+	Disabled     bool   `json:"disabled,omitempty"`
 }
 
 // Failed reports whether there is an error among the findings, or a repair failed.
@@ -65,6 +70,15 @@ func Examine(ctx context.Context, hints install.Hints) (*Report, error) {
 	return examine(ctx, hints, false)
 }
 
+// Standing returns the findings that an install would leave as they are.
+func Standing(ctx context.Context, hints install.Hints) ([]Finding, error) {
+	r, err := Examine(ctx, hints)
+	if err != nil {
+		return nil, err
+	}
+	return slices.DeleteFunc(r.Findings, func(f Finding) bool { return f.cured }), nil
+}
+
 func examine(ctx context.Context, hints install.Hints, fix bool) (*Report, error) {
 	if hints.Root != "" {
 		return nil, errors.New("doctor examines a running node, not an image")
@@ -76,7 +90,7 @@ func examine(ctx context.Context, hints install.Hints, fix bool) (*Report, error
 	defer f.close()
 	r := &Report{
 		Runtime: f.Runtime.Name, ConfDir: f.runtimeDir, BinDirs: f.BinDirs, Installed: f.Installed,
-		Findings: []Finding{}, Repairs: []Repair{},
+		Findings: []Finding{}, Repairs: []Repair{}, SettingsFrom: f.Runtime.Source(), Disabled: f.Disabled,
 	}
 	for _, c := range checks {
 		r.Findings = append(r.Findings, c.run(f)...)
@@ -126,6 +140,7 @@ type check struct {
 	severity Severity
 	summary  string
 	remedy   string
+	cured    bool
 	find     func(*facts) []Finding
 }
 
@@ -135,6 +150,7 @@ func (c check) run(f *facts) []Finding {
 	for i := range findings {
 		found := &findings[i]
 		found.Code, found.Summary, found.Fixable = c.code, c.summary, found.repair != nil
+		found.cured = found.cured || c.cured
 		found.Severity, found.Remedy = cmp.Or(found.Severity, c.severity), cmp.Or(found.Remedy, c.remedy)
 		if more := len(found.Evidence) - mostEvidence; more > 1 {
 			found.Evidence = append(found.Evidence[:mostEvidence], fmt.Sprintf("and %d more", more))
@@ -163,11 +179,11 @@ func withRemedy(findings []Finding, remedy string) []Finding {
 
 // checks is in the order of the report: causes before symptoms.
 var checks = []check{
-	runtimeConfigBroken, networkPodCrashing,
+	runtimeConfigBroken, restartDiffers, networkPodCrashing,
 	confElsewhere, confMissing, providerMissing, confEmpty, confBroken, settingsInvalid,
 	confStockBridge, confStale, confPlaceholder,
 	binaryMissing, binaryUnusable, binaryVersion, loopbackMissing, podProviderGone,
-	backstopRenamed, backstopNotRead, backstopNotFirst, entriesAppended,
+	backstopDisabled, backstopRenamed, backstopNotRead, backstopNotFirst, entriesAppended, capabilityUndeclared,
 	multusLoop, maxConfNum, crioShared, templateSuppressed,
 	rangeFull, leaseEmpty, leaseOrphaned, bridgeAddress, cacheCorrupt, firewallBlocks,
 	runtimeUnreachable, networkNotReady, sandboxStuck,

@@ -55,9 +55,12 @@ func gather(ctx context.Context, hints install.Hints) (*facts, error) {
 	return f, nil
 }
 
-// findRuntimeDir believes the operator, then the runtime. With neither, the
-// runtime is one whose settings are unknown here, and is taken to be set up right.
+// findRuntimeDir believes the daemon, then the operator, then the files. With none,
+// the runtime is one whose settings are unknown here, and is taken to be set up right.
 func (f *facts) findRuntimeDir() string {
+	if f.Runtime.Asked && (f.hints.ConfDir == "" || f.IsPrivate()) {
+		return f.Runtime.ConfDir
+	}
 	if f.Runtime.Name == "" || f.hints.ConfDir != "" && !f.IsPrivate() {
 		return f.RuntimeConfDir()
 	}

@@ -29,7 +29,13 @@ func execute(l *layout.Layout, dryRun bool, makePlan func() (*plan, error)) (*Re
 	if err != nil {
 		return nil, err
 	}
-	if dryRun || len(p.steps) == 0 {
+	if dryRun {
+		return p.result(), nil
+	}
+	if len(p.steps) == 0 {
+		if err := p.apply(); err != nil {
+			return nil, err
+		}
 		return p.result(), nil
 	}
 	binDir := l.Root.Path(filepath.Dir(l.Plugin))

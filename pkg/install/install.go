@@ -3,6 +3,7 @@ package install
 import (
 	"bytes"
 	"cmp"
+	"errors"
 	"fmt"
 	"path/filepath"
 	"slices"
@@ -30,12 +31,19 @@ type Options struct {
 	Upgrade bool
 	// WithAgent adds backstopctl and the agent's systemd unit, started with the kubelet.
 	WithAgent bool
-	DryRun    bool
+	// ConfigureRuntime writes the drop-in that points the runtime at the private folder.
+	ConfigureRuntime bool
+	// NoSpare keeps no spare plugin, and no systemd unit that restores from it.
+	NoSpare bool
+	// Disabled leaves the node as after Disable. Without it, a disabled node stays so.
+	Disabled bool
+	DryRun   bool
 }
 
 // Install puts the plugin, a loopback plugin where there is none, and the conf
 // on the node. It writes only what differs, and refuses a layout that would
-// harm the node.
+// harm the node. If a running runtime does not then load the conf, or is less
+// ready than before, it puts back what was there.
 func Install(l *Layout, opts Options) (*Result, error) {
 	if opts.Upgrade && !l.found.Installed && !l.found.Root.Exists(l.found.Plugin) {
 		return (&plan{notes: []string{"Backstop is not installed, so there is nothing to upgrade."}}).result(), nil
@@ -45,7 +53,21 @@ func Install(l *Layout, opts Options) (*Result, error) {
 	if err := in.open(); err != nil {
 		return nil, err
 	}
-	return execute(l.found, opts.DryRun, in.plan)
+	result, err := in.run()
+	if err != nil {
+		return nil, err
+	}
+	if in.keepSpare(result); !opts.Disabled || opts.DryRun && !in.Installed {
+		return result, nil
+	}
+	if l, err = Locate(l.hints); err != nil {
+		return nil, err
+	}
+	disabled, err := Disable(l, SwitchOptions{DryRun: opts.DryRun})
+	if err != nil {
+		return nil, err
+	}
+	return result.add(disabled), nil
 }
 
 type installer struct {
@@ -53,6 +75,26 @@ type installer struct {
 	hints       Hints
 	opts        Options
 	plugin, ctl *program
+	enables     bool
+
+	wasReady, hadState bool
+}
+
+// parks reports whether the conf is written where the runtime does not load it.
+func (in *installer) parks() bool {
+	return in.Disabled && !in.enables || in.opts.Disabled && !in.Installed
+}
+
+func (in *installer) writesConf() bool {
+	return !in.opts.BinariesOnly && !in.opts.Upgrade && !in.TemplateHasBackstop()
+}
+
+func (in *installer) run() (*Result, error) {
+	if in.hadState = in.Root.Exists(in.Config.StateDir); in.Runtime.Asked && !in.opts.DryRun {
+		network, err := in.Runtime.Network()
+		in.wasReady = err == nil && network.Complaint == ""
+	}
+	return execute(in.Layout, in.opts.DryRun, in.plan)
 }
 
 func (in *installer) open() (err error) {
@@ -83,7 +125,10 @@ func (in *installer) plan() (*plan, error) {
 	if in.RuntimeErr != nil {
 		return nil, fmt.Errorf("%w: mend it, or name another file with --runtime-config", in.RuntimeErr)
 	}
-	p := &plan{root: in.Root}
+	p := &plan{root: in.Root, confirm: in.confirm, hasConf: in.writesConf()}
+	if !in.Installed {
+		p.release = in.release
+	}
 	in.planBinaries(p)
 	if in.ctl != nil {
 		in.planAgent(p)
@@ -103,12 +148,46 @@ func (in *installer) plan() (*plan, error) {
 	if err := in.planConf(p); err != nil {
 		return nil, err
 	}
-	if !in.Installed && in.Root == "" && in.runtimeReadsConf() {
+	if in.opts.ConfigureRuntime {
+		if err := in.planDropIn(p); err != nil {
+			return nil, err
+		}
+	}
+	if !in.isInPath() && !in.parks() && in.Root == "" && in.Reads(in.Runtime.Settings) {
 		pods, _ := readPods(in.Layout, true) // With an error there are none to take back.
 		pods.planTakeBack(p)
 	}
-	in.warn(p)
+	if in.warn(p); in.parks() && !in.opts.Disabled {
+		p.note("Backstop stays disabled until 'backstopctl enable'.")
+	}
 	return p, nil
+}
+
+// release sees to the pods that started while a conf that is now undone was loaded.
+func (in *installer) release() error {
+	if err := awaitUnloaded(in.Layout, true); err != nil {
+		return err
+	}
+	u := &uninstaller{Layout: in.Layout, hints: in.hints}
+	p, err := u.planHandingBack()
+	if err == nil {
+		err = p.apply()
+	}
+	if err != nil {
+		return err
+	}
+	pods, err := readPods(in.Layout, false)
+	if err != nil {
+		return err
+	}
+	if pods.live() > 0 || len(pods.cached) > 0 || pods.debts > 0 {
+		return errors.New("pods still need it; run 'backstopctl uninstall' once they are gone")
+	}
+	if p = (&plan{root: in.Root}); !in.hadState {
+		pods.planBridgeRemoval(p)
+		pods.planStateRemoval(p)
+	}
+	return p.apply()
 }
 
 func (in *installer) planBinaries(p *plan) {
@@ -116,15 +195,15 @@ func (in *installer) planBinaries(p *plan) {
 	if in.Root == "" {
 		prove = func(path string) error {
 			if _, err := probe.Versions(path); err != nil {
-				return fmt.Errorf("the plugin does not run on this machine (for an image, use --root): %w", err)
+				return fmt.Errorf("the plugin does not run on this machine as %q (for an image, use --root): %w", filepath.Base(path), err)
 			}
 			return nil
 		}
 	}
 	p.put(in.Plugin, in.plugin.SectionReader, programMode, prove)
 	// Only a copy of ours is upgraded. Anyone else's loopback is theirs, even a broken one.
-	if path := loopbackPath(in.Layout); needsLoopback(in.Layout) || isPlugin(in.Root.Path(path)) {
-		p.put(path, in.plugin.SectionReader, programMode, nil)
+	if path := loopbackPath(in.Layout); needsLoopback(in.Layout) || isCopy(p.entry(path), in.Root.Path(in.Plugin)) {
+		p.put(path, in.plugin.SectionReader, programMode, prove)
 	}
 }
 
@@ -158,13 +237,25 @@ func (in *installer) planConf(p *plan) error {
 	if err != nil {
 		return err
 	}
-	p.put(in.Conflist, text(conf), textMode, nil)
-	if in.IsPrivate() {
-		p.remove(filepath.Join(in.RuntimeConfDir(), providerCopy))
+	if conf, err = in.adapt(conf, p); err != nil {
+		return err
 	}
-	// The shared file goes only once the runtime is set to read the private one.
-	if shared := in.sharedConf(); in.IsPrivate() && in.runtimeReadsConf() && in.Runtime.Config != "" {
-		p.remove(shared)
+	if in.parks() {
+		p.put(in.ParkedConf(), text(conf), textMode, nil)
+		return nil
+	}
+	mode := textMode
+	if old != nil {
+		mode = modeOf(in.Root.Path(from))
+	}
+	p.put(in.ActiveConf(), text(conf), mode, nil)
+	for _, path := range append(standIns(in.Layout), in.ParkedConf()) {
+		p.remove(path)
+	}
+	p.tidy = append(p.tidy, filepath.Dir(in.ParkedConf()))
+	// The shared file goes only once the runtime reads the private one.
+	if rt := in.Runtime; in.IsPrivate() && in.Reads(rt.Settings) && (rt.Asked || rt.Config != "" && !rt.Runs()) {
+		p.remove(in.sharedConf())
 	}
 	return nil
 }

@@ -1,6 +1,7 @@
 package install
 
 import (
+	"bytes"
 	"fmt"
 	"io/fs"
 	"os"
@@ -24,13 +25,13 @@ type Keeper struct {
 	pluginInfo fs.FileInfo
 }
 
-// keptMarker exists while a Keeper may restore. Uninstall removes it first,
-// which is how a Keeper in another process tells an uninstall from a loss.
-func keptMarker(l *layout.Layout) string { return filepath.Join(l.Config.StateDir, "kept") }
+// restoreMarker exists while a Keeper may restore. Uninstall and Disable remove
+// it first, which is how a Keeper in another process tells them from a loss.
+func restoreMarker(l *layout.Layout) string { return filepath.Join(l.Config.StateDir, "kept") }
 
 // Keep starts to look after the installed files. It fails with ErrNotInstalled
-// when there is no conf. If the binary is gone already, the one beside this
-// program stands in.
+// when there is no conf. If the binary is gone already, the spare or the one
+// beside this program stands in.
 func Keep(l *Layout) (*Keeper, error) {
 	k := &Keeper{hints: l.hints, layout: l.found}
 	if k.refresh(); k.conf == nil {
@@ -38,9 +39,10 @@ func Keep(l *Layout) (*Keeper, error) {
 		return nil, ErrNotInstalled
 	}
 	if k.plugin == nil {
-		if path, err := defaultPlugin(); err == nil {
-			k.holdPlugin(path)
-		}
+		k.holdPlugin(k.layout.Root.Path(sparePlugin))
+	}
+	if path, err := defaultPlugin(); err == nil && k.plugin == nil {
+		k.holdPlugin(path)
 	}
 	return k, nil
 }
@@ -56,7 +58,7 @@ func (k *Keeper) Close() {
 // Missing takes in edits and upgrades, and returns the paths that Restore would
 // write. After an uninstall it returns none.
 func (k *Keeper) Missing() []string {
-	if k.refresh(); !k.isKept() {
+	if k.refresh(); !k.mayRestore() {
 		return nil
 	}
 	return k.absent()
@@ -74,7 +76,7 @@ func (k *Keeper) Restore() ([]Change, error) {
 }
 
 func (k *Keeper) plan() (*plan, error) {
-	if !k.isKept() {
+	if !k.mayRestore() {
 		return nil, ErrNotInstalled
 	}
 	p := &plan{root: k.layout.Root}
@@ -91,7 +93,7 @@ func (k *Keeper) plan() (*plan, error) {
 	return p, nil
 }
 
-func (k *Keeper) isKept() bool { return k.layout.Root.Exists(keptMarker(k.layout)) }
+func (k *Keeper) mayRestore() bool { return k.layout.Root.Exists(restoreMarker(k.layout)) }
 
 func (k *Keeper) absent() []string {
 	l := k.layout
@@ -111,8 +113,11 @@ func (k *Keeper) absent() []string {
 // refresh takes in the files that are there and sound. A new install may have
 // moved the conf or the state.
 func (k *Keeper) refresh() {
-	if l, err := layout.Find(layout.Hints(k.hints)); err == nil && l.RuntimeErr == nil && l.ReadConfig(l.Conflist) != nil {
-		k.layout = l
+	// Finding the layout asks the runtime, which is too dear while nothing has changed.
+	if data, err := safefile.Read(k.layout.Root.Path(k.layout.Conflist)); k.conf != nil && (err != nil || !bytes.Equal(data, k.conf) || len(k.absent()) > 0) {
+		if l, err := layout.Find(layout.Hints(k.hints)); err == nil && l.RuntimeErr == nil && l.ReadConfig(l.Conflist) != nil {
+			k.layout = l
+		}
 	}
 	k.holdPlugin(k.layout.Root.Path(k.layout.Plugin))
 	path := k.layout.Root.Path(k.layout.Conflist)
@@ -133,7 +138,7 @@ func (k *Keeper) refresh() {
 // mark writes the marker if the conf is still there under the installers' lock,
 // that is, unless an uninstall is half-way. A failure is tried again at the next refresh.
 func (k *Keeper) mark() {
-	if k.isKept() {
+	if k.mayRestore() || k.layout.Disabled {
 		return
 	}
 	l := k.layout
@@ -141,7 +146,7 @@ func (k *Keeper) mark() {
 		if !l.Root.Exists(l.Conflist) {
 			return nil
 		}
-		f, err := safefile.Create(l.Root.Path(keptMarker(l)), os.O_WRONLY)
+		f, err := safefile.Create(l.Root.Path(restoreMarker(l)), os.O_WRONLY)
 		if err != nil {
 			return err
 		}

@@ -21,6 +21,7 @@ import (
 const (
 	Containerd = runtimeconf.Containerd
 	CRIO       = runtimeconf.CRIO
+	CRIDockerd = runtimeconf.CRIDockerd
 )
 
 // ErrNotInstalled says that the node has no conf of Backstop's.
@@ -34,7 +35,7 @@ type Hints struct {
 	Root string
 	// Distro is one of Distros.
 	Distro string
-	// Runtime is Containerd or CRIO, and RuntimeConfig is its main configuration file.
+	// Runtime is Containerd, CRIO or CRIDockerd, and RuntimeConfig is its main configuration file.
 	Runtime       string
 	RuntimeConfig string
 	// BinDir is the folder of CNI plugins.
@@ -50,19 +51,24 @@ type Hints struct {
 type Layout struct {
 	// Installed reports whether Conflist exists.
 	Installed bool
+	// Disabled says that Conflist is set aside, where the runtime does not load it.
+	Disabled bool
 	// Conflist and Plugin are the paths of Backstop's conf and binary.
 	Conflist, Plugin string
-	// RuntimeConfDir holds Conflist. In the shared layout it is ConfDir.
+	// RuntimeConfDir is where the runtime finds Conflist. In the shared layout it is ConfDir.
 	RuntimeConfDir, ConfDir string
 	StateDir                string
 	// BinDirs is the runtime's search path for plugins.
 	BinDirs []string
+	// Source says where the runtime's folders were learnt: from the daemon, a file or the defaults.
+	Source string
 
 	hints Hints
 	found *layout.Layout
 }
 
-// Locate reads the runtime's configuration and Backstop's conf. It changes nothing.
+// Locate asks the running runtime for its folders, or else reads its files, and
+// finds Backstop's conf. It changes nothing.
 func Locate(hints Hints) (*Layout, error) {
 	found, err := layout.Find(layout.Hints(hints))
 	if err != nil {
@@ -70,6 +76,8 @@ func Locate(hints Hints) (*Layout, error) {
 	}
 	return &Layout{
 		Installed:      found.Installed,
+		Disabled:       found.Disabled,
+		Source:         found.Runtime.Source(),
 		Conflist:       found.Conflist,
 		Plugin:         found.Plugin,
 		RuntimeConfDir: found.RuntimeConfDir(),

@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"syscall"
 
 	"github.com/cni-backstop/backstop/pkg/internal/ctl/rootfs"
 	"github.com/cni-backstop/backstop/pkg/internal/sys/safefile"
@@ -30,11 +31,23 @@ type Change struct {
 	Path   string `json:"path"`
 }
 
-// Result is what Install or Uninstall did.
+// Result is what a command did.
 type Result struct {
 	Changes []Change `json:"changes"`
 	// Notes say what is left for the operator to do or to know.
 	Notes []string `json:"notes"`
+	// Pending says that Uninstall has more to do, once the Notes are seen to.
+	Pending bool `json:"pending,omitempty"`
+}
+
+func (r *Result) add(more *Result) *Result {
+	for _, change := range more.Changes {
+		if !slices.Contains(r.Changes, change) { // A dry run plans some steps twice.
+			r.Changes = append(r.Changes, change)
+		}
+	}
+	r.Notes, r.Pending = append(r.Notes, more.Notes...), r.Pending || more.Pending
+	return r
 }
 
 const (
@@ -48,6 +61,14 @@ type plan struct {
 	root  rootfs.Root
 	steps []step
 	notes []string
+	// tidy lists folders to remove afterwards, if they are empty.
+	tidy             []string
+	pending, hasConf bool
+
+	// confirm judges the node after the steps. If it fails they are undone.
+	confirm func(*plan) error
+	// release is asked, once the confs are undone, whether the programs may follow.
+	release func() error
 }
 
 type step struct {
@@ -100,48 +121,68 @@ func (p *plan) removeLeftovers(path string) {
 }
 
 func leftovers(path string) []string {
-	return []string{safefile.TempPath(path), stagedPath(path), safefile.TempPath(stagedPath(path))}
+	return []string{safefile.TempPath(path), stagingDir(path), safefile.TempPath(stagingDir(path))}
 }
 
-// stagedPath is where a program waits for its proof. It cannot be run under the
-// writer's own temporary name, which is open for writing until the rename.
-func stagedPath(path string) string {
+// stagingDir is where a program waits for its proof, under its own name, which
+// a multi-call binary goes by.
+func stagingDir(path string) string {
 	return filepath.Join(filepath.Dir(path), "."+filepath.Base(path)+".new")
+}
+
+// modeOf returns the permissions for a copy of a conf.
+func modeOf(path string) fs.FileMode {
+	if info, err := os.Stat(path); err == nil {
+		return info.Mode().Perm() &^ 0o111
+	}
+	return textMode
 }
 
 func (p *plan) note(format string, args ...any) {
 	p.notes = append(p.notes, fmt.Sprintf(format, args...))
 }
 
+// hold notes why something has to stay for now.
+func (p *plan) hold(format string, args ...any) {
+	p.pending = true
+	p.note(format, args...)
+}
+
 func (p *plan) result() *Result {
-	r := &Result{Changes: []Change{}, Notes: append([]string{}, p.notes...)}
+	r := &Result{Changes: []Change{}, Notes: append([]string{}, p.notes...), Pending: p.pending}
 	for _, s := range p.steps {
 		r.Changes = append(r.Changes, s.Change)
 	}
 	return r
 }
 
-// apply takes the steps. If one fails, it removes what the others created, so
-// that there is no half install. A file that was updated is whole, and stays.
+// apply takes the steps. If one fails, or the outcome does, it undoes them all.
 func (p *plan) apply() error {
-	var created []string
+	var done []former
 	for _, s := range p.steps {
-		made, err := s.apply()
-		created = append(created, made...)
-		if err != nil {
-			removeBackwards(created)
-			return fmt.Errorf("%s %s: %w", s.Action, s.Path, err)
+		before := remember(s)
+		if before.file != nil {
+			defer before.file.Close()
 		}
+		var err error
+		before.dirs, err = s.apply()
+		if done = append(done, before); err != nil {
+			p.release = nil // The conf is the last to come, so nothing has loaded it.
+			return p.undo(done, fmt.Errorf("%s %s: %w", s.Action, s.Path, err))
+		}
+	}
+	if p.confirm != nil {
+		if err := p.confirm(p); err != nil {
+			return p.undo(done, err)
+		}
+	}
+	for _, dir := range p.tidy {
+		_ = syscall.Rmdir(p.entry(dir)) // It is absent, or in use.
 	}
 	return nil
 }
 
-func removeBackwards(paths []string) {
-	for _, path := range slices.Backward(paths) {
-		_ = os.Remove(path) // The first error is the one to report.
-	}
-}
-
+// apply returns the folders that it made.
 func (s step) apply() (created []string, err error) {
 	if s.do != nil {
 		return nil, s.do()
@@ -155,10 +196,7 @@ func (s step) apply() (created []string, err error) {
 	if created, err = makeDirs(filepath.Dir(s.Path)); err != nil {
 		return created, err
 	}
-	if err = s.write(); err == nil && s.Action == Create {
-		created = append(created, s.Path)
-	}
-	return created, err
+	return created, s.write()
 }
 
 func (s step) write() error {
@@ -169,16 +207,20 @@ func (s step) write() error {
 	if s.prove == nil {
 		return safefile.Replace(s.Path, s.mode, fill)
 	}
-	staged := stagedPath(s.Path)
-	err := safefile.Replace(staged, s.mode, fill)
+	dir := stagingDir(s.Path)
+	staged := filepath.Join(dir, filepath.Base(s.Path))
+	err := errors.Join(os.RemoveAll(dir), os.Mkdir(dir, 0o700))
+	if err == nil {
+		err = safefile.Replace(staged, s.mode, fill)
+	}
 	if err == nil {
 		err = s.prove(staged)
 	}
 	if err == nil {
 		err = os.Rename(staged, s.Path)
 	}
-	if err != nil {
-		return errors.Join(err, safefile.Remove(staged))
+	if err = errors.Join(err, os.RemoveAll(dir)); err != nil {
+		return err
 	}
 	return safefile.SyncDir(filepath.Dir(s.Path))
 }

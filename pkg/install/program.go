@@ -1,6 +1,7 @@
 package install
 
 import (
+	"bytes"
 	"debug/buildinfo"
 	"debug/elf"
 	"fmt"
@@ -14,7 +15,8 @@ import (
 )
 
 const (
-	pluginPackage = "github.com/cni-backstop/backstop/plugin"
+	module        = "github.com/cni-backstop/backstop"
+	pluginPackage = module + "/plugin"
 	loopbackName  = "loopback"
 )
 
@@ -45,26 +47,49 @@ func openProgram(path string) (*program, error) {
 
 func (p *program) close() { p.file.Close() }
 
-// openPlugin opens Backstop's binary, for any architecture, and no other program.
+// openPlugin opens Backstop's binary, or one that embeds pkg/shim, for any architecture.
 func openPlugin(path string) (*program, error) {
 	p, err := openProgram(path)
 	if err != nil {
 		return nil, err
 	}
 	info, err := buildinfo.Read(p)
-	if err != nil || info.Path != pluginPackage {
+	if err != nil || info.Path != pluginPackage && !p.embedsShim() {
 		p.close()
-		return nil, fmt.Errorf("%s is not the backstop plugin, or is cut short", path)
+		return nil, fmt.Errorf("%s is not the backstop plugin or a program that embeds it, or is cut short", path)
 	}
 	return p, nil
 }
 
-func isPlugin(path string) bool {
-	p, err := openPlugin(path)
-	if err == nil {
-		p.close()
+// embedsShim looks among the function names, which even a stripped Go program has.
+func (p *program) embedsShim() bool {
+	f, err := elf.NewFile(p)
+	if err != nil {
+		return false
 	}
-	return err == nil
+	for _, name := range []string{".gopclntab", ".data.rel.ro.gopclntab", ".data.rel.ro"} {
+		if section := f.Section(name); section != nil {
+			names, err := section.Data()
+			return err == nil && bytes.Contains(names, []byte("\x00"+module+"/pkg/shim.Run\x00"))
+		}
+	}
+	return false
+}
+
+// isCopy reports whether path is a file that an install has made from the plugin.
+// A multi-call binary counts only if it is the installed one: its owner may have
+// put it there for a loopback of its own.
+func isCopy(path, installed string) bool {
+	if info, err := os.Lstat(path); err != nil || !info.Mode().IsRegular() {
+		return false
+	}
+	p, err := openPlugin(path)
+	if err != nil {
+		return false
+	}
+	defer p.close()
+	info, err := buildinfo.Read(p)
+	return err == nil && info.Path == pluginPackage || hasContent(installed, p.SectionReader)
 }
 
 func (p *program) machine() elf.Machine {

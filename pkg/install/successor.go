@@ -8,7 +8,6 @@ import (
 
 	"github.com/cni-backstop/backstop/pkg/internal/ctl/layout"
 	"github.com/cni-backstop/backstop/pkg/internal/noun/provider"
-	"github.com/cni-backstop/backstop/pkg/internal/noun/settings"
 )
 
 const (
@@ -31,17 +30,19 @@ func findSuccessor(l *layout.Layout) successor {
 	c := *l.Config
 	c.ConfDir, c.ReadyFile = l.Root.Path(c.ConfDir), ""
 	s := successor{Layout: l, provider: provider.Discover(&c, l.BinDirs)}
-	unpinned := settings.Default()
-	unpinned.ConfDir = c.ConfDir
-	s.sortsFirst = s.provider.File != "" && provider.Discover(unpinned, nil).File == s.provider.File
+	if chosen := l.ChosenWithoutBackstop(); len(chosen) > 0 && s.provider.File != "" {
+		s.sortsFirst = filepath.Base(chosen[0].Path) == filepath.Base(s.provider.File)
+	}
 	return s
+}
+
+// isRead reports whether the runtime reads a private folder, now or after a restart.
+func (s successor) isRead() bool {
+	return s.IsPrivate() && (s.Reads(s.Runtime.Settings) || s.Reads(s.Runtime.Next))
 }
 
 // objections names the provider's pods that only Backstop can still delete.
 func (s successor) objections(pods *pods) []string {
-	if s.Runtime.Name == CRIO {
-		return nil // It deletes through its cache, which names Backstop.
-	}
 	var stranded []string
 	for _, r := range pods.onProvider {
 		if s.provider.State != provider.Complete || r.Provider != s.provider.List.Name {
@@ -58,11 +59,6 @@ func (s successor) objections(pods *pods) []string {
 }
 
 func (s successor) plan(p *plan, pods *pods) {
-	ownDir := s.RuntimeConfDir()
-	inUse := s.IsPrivate() && s.Root.Same(s.Runtime.ConfDir, ownDir)
-	if inUse {
-		p.note("The runtime still reads %s. To finish, %s", ownDir, s.PointRuntimeAt(s.Config.ConfDir))
-	}
 	if s.provider.List == nil || s.provider.State == provider.Loop {
 		return
 	}
@@ -72,7 +68,7 @@ func (s successor) plan(p *plan, pods *pods) {
 	if s.Config.Delegate != nil || !s.sortsFirst && len(pods.onProvider) > 0 {
 		p.put(filepath.Join(s.Config.ConfDir, providerFirst), text(conf.Bytes()), secretMode, nil)
 	}
-	if inUse || s.IsPrivate() && s.Runtime.Config == "" && len(pods.onProvider) > 0 {
-		p.put(filepath.Join(ownDir, providerCopy), text(conf.Bytes()), secretMode, nil)
+	if s.isRead() || s.IsPrivate() && s.Runtime.Name == "" && len(pods.onProvider) > 0 {
+		p.put(filepath.Join(s.RuntimeConfDir(), providerCopy), text(conf.Bytes()), secretMode, nil)
 	}
 }

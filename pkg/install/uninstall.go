@@ -5,17 +5,15 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"time"
 
+	"github.com/cni-backstop/backstop/pkg/internal/cni/conflist"
 	"github.com/cni-backstop/backstop/pkg/internal/ctl/layout"
+	"github.com/cni-backstop/backstop/pkg/internal/ctl/runtimeconf"
+	"github.com/cni-backstop/backstop/pkg/internal/noun/provider"
 	"github.com/cni-backstop/backstop/pkg/internal/noun/settings"
 )
 
-const (
-	nomadConfDir = "/opt/cni/config"
-	// reloadTime lets a running runtime notice that the conf is gone.
-	reloadTime = time.Second
-)
+const nomadConfDir = "/opt/cni/config"
 
 // UninstallOptions says how Uninstall goes about it.
 type UninstallOptions struct {
@@ -26,35 +24,45 @@ type UninstallOptions struct {
 
 // Uninstall takes Backstop out of the runtime's path, and leaves the provider's
 // pods deletable without it. The binary and the state stay while anything
-// names them; a later call removes them. loopback always stays.
+// needs them; the Result is then Pending, and a later call removes them.
+// loopback always stays.
 func Uninstall(l *Layout, opts UninstallOptions) (*Result, error) {
 	u := &uninstaller{Layout: l.found, hints: l.hints, opts: opts}
-	first, err := execute(u.Layout, opts.DryRun, u.planLeaving)
+	result, err := u.unpin("uninstall")
+	if err != nil || result.Pending {
+		return result, err
+	}
+	left, err := execute(u.Layout, opts.DryRun, u.planLeaving)
 	if err != nil {
 		return nil, err
 	}
-	if len(first.Changes) > 0 && !opts.DryRun && u.Root == "" && u.Root.Exists(u.Runtime.Socket) {
-		time.Sleep(reloadTime)
+	if !opts.DryRun && u.otherUser() == "" {
+		u.stillLoaded = awaitUnloaded(u.Layout, len(left.Changes) > 0)
 	}
-	second, err := execute(u.Layout, opts.DryRun, u.planCleaning)
+	rest, err := execute(u.Layout, opts.DryRun, u.planCleaning)
 	if err != nil {
 		return nil, fmt.Errorf("the conf is gone, but the rest is not: %w", err)
 	}
-	return &Result{Changes: append(first.Changes, second.Changes...), Notes: append(first.Notes, second.Notes...)}, nil
+	return result.add(left).add(rest), nil
 }
 
 type uninstaller struct {
 	*layout.Layout
 	hints Hints
 	opts  UninstallOptions
+
+	stillLoaded error
 }
 
 // ownConfs lists the confs that Install has written. A move to the private
 // layout leaves two for a while, which serve the same providers' folder.
 func (u *uninstaller) ownConfs() []string {
 	var paths []string
-	if path := filepath.Join(u.RuntimeConfDir(), settings.FileName); u.Root.Exists(path) {
-		paths = append(paths, path)
+	dir := u.RuntimeConfDir()
+	for _, path := range []string{filepath.Join(dir, settings.FileName), filepath.Join(dir, teardownFirst), filepath.Join(dir, teardownLast), u.ParkedConf()} {
+		if u.Root.Exists(path) {
+			paths = append(paths, path)
+		}
 	}
 	otherDir := layout.PrivateDir
 	if u.IsPrivate() && u.hints.ConfDir != u.RuntimeConfDir() {
@@ -72,10 +80,10 @@ func (u *uninstaller) planLeaving() (*plan, error) {
 	p := &plan{root: u.Root}
 	confs := u.ownConfs()
 	if len(confs) == 0 {
-		p.remove(keptMarker(u.Layout))
+		p.remove(restoreMarker(u.Layout))
 		return p, nil
 	}
-	pods, err := readPods(u.Layout, true)
+	pods, err := readPods(u.Layout, !u.Disabled)
 	if err != nil && !u.opts.Force {
 		return nil, fmt.Errorf("%w\nNothing was changed. --force uninstalls all the same", err)
 	}
@@ -85,7 +93,7 @@ func (u *uninstaller) planLeaving() (*plan, error) {
 		return nil, fmt.Errorf("the node still needs Backstop:\n%s\nNothing was changed. --force uninstalls all the same", strings.Join(objections, "\n"))
 	}
 	p.notes = objections
-	p.remove(keptMarker(u.Layout))
+	p.remove(restoreMarker(u.Layout))
 	next.plan(p, pods)
 	for _, path := range confs {
 		p.remove(path)
@@ -94,20 +102,68 @@ func (u *uninstaller) planLeaving() (*plan, error) {
 	return p, nil
 }
 
+// planHandingBack is for the pods that started while the runtime still had the conf.
+func (u *uninstaller) planHandingBack() (*plan, error) {
+	p := &plan{root: u.Root}
+	pods, err := readPods(u.Layout, false)
+	if err != nil {
+		p.note("Pods are not handed back to the provider: %v", err)
+		return p, nil
+	}
+	pods.planHandBack(p)
+	return p, nil
+}
+
+// planPrivateRemoval points the runtime away from the private folder, and removes that once it has restarted.
+func (u *uninstaller) planPrivateRemoval(p *plan) {
+	rt, dir := u.Runtime, layout.PrivateDir
+	if u.IsPrivate() {
+		dir = u.RuntimeConfDir()
+	}
+	if u.OwnConf(dir) != "" && !slices.Contains(u.ownConfs(), u.OwnConf(dir)) {
+		return // It is another installation's.
+	}
+	advice, dropIns := rt.PointBack(u.Config.ConfDir), rt.OwnDropIns()
+	for _, path := range dropIns {
+		p.remove(path)
+		advice = runtimeconf.Advice{rt.Restart()}
+	}
+	readsNow := u.Root.Same(rt.ConfDir, dir) && (rt.Runs() || len(dropIns) == 0)
+	if readsNext := u.Root.Same(rt.Next.ConfDir, dir) && len(dropIns) == 0; readsNow || readsNext {
+		again := "Run: backstopctl uninstall"
+		if dir != layout.PrivateDir {
+			again += " --runtime-conf-dir " + dir
+		}
+		p.hold("The runtime still reads %s. To finish:\n%s", dir, append(advice, again))
+	} else if rt.Name != "" {
+		p.remove(filepath.Join(dir, providerCopy))
+	}
+	if !p.pending {
+		p.tidy = append(p.tidy, dir)
+	}
+}
+
 func (u *uninstaller) planCleaning() (*plan, error) {
 	p := &plan{root: u.Root}
 	p.removeLeftovers(u.Conflist)
 	p.removeLeftovers(u.Plugin)
 	p.removeLeftovers(loopbackPath(u.Layout))
 	p.remove(filepath.Join(u.RuntimeConfDir(), settings.FileName+layout.CiliumSuffix))
+	p.removeLeftovers(u.ParkedConf())
+	p.tidy = append(p.tidy, filepath.Dir(u.ParkedConf()))
+	u.planPrivateRemoval(p)
+	if u.stillLoaded != nil {
+		p.hold("The plugin and its state stay, until you uninstall again: %v", u.stillLoaded)
+		return p, nil
+	}
 	if user := u.otherUser(); user != "" {
-		p.note("%s names Backstop, so the plugin and its state stay. Take Backstop out of that file, and uninstall again.", user)
+		p.hold("%s names Backstop, so the plugin and its state stay. Take Backstop out of that file, and uninstall again.", user)
 		return p, nil
 	}
 	planAgentRemoval(p)
 	pods, err := readPods(u.Layout, false)
 	if err != nil {
-		p.note("The plugin and its state stay: %v", err)
+		p.hold("The plugin and its state stay: %v", err)
 		return p, nil
 	}
 	if !u.opts.DryRun {
@@ -115,14 +171,15 @@ func (u *uninstaller) planCleaning() (*plan, error) {
 	}
 	pods.planBridgeRemoval(p)
 	if cached := pods.planCachePruning(p); cached > 0 {
-		p.note("The plugin and its state stay while the runtime's cache names them, for %s. Uninstall again once those are deleted.", count(cached, "pod"))
+		p.hold("The plugin and its state stay while the runtime's cache names them, for %s. Uninstall again once those are deleted.", count(cached, "pod"))
 		return p, nil
 	}
 	if pods.debts > 0 || len(pods.onBridge) > 0 {
-		p.note("The plugin and %s stay, for what is not yet cleaned up. Install again to let Backstop finish it.", pods.store.Dir)
+		p.hold("The plugin and %s stay, for what is not yet cleaned up. Install again to let Backstop finish it.", pods.store.Dir)
 		return p, nil
 	}
 	pods.planStateRemoval(p)
+	planSpareRemoval(p)
 	p.remove(u.Plugin)
 	return p, nil
 }
@@ -141,6 +198,21 @@ func (u *uninstaller) otherUser() string {
 	}
 	return ""
 }
+
+// adopter returns a provider's conf that has taken Backstop's for its delegate, or "".
+func (u *uninstaller) adopter() string {
+	for _, path := range u.Root.Glob(filepath.Join(u.Config.ConfDir, "*")) {
+		if !conflist.HasConfExtension(path) {
+			continue
+		}
+		if list, err := u.Load(path); err == nil && !provider.IsOwnConf(u.Config, list) && provider.CallsBackstop(u.Config, list) {
+			return path
+		}
+	}
+	return ""
+}
+
+func (p *pods) live() int { return len(p.onBridge) + len(p.onProvider) }
 
 func count(n int, noun string) string {
 	if n == 1 {

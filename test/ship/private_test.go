@@ -91,7 +91,7 @@ func TestPrivateLayoutSurvivesAnInstallerThatAppends(t *testing.T) {
 	}
 }
 
-// CRI-O itself is not run. ocicni is the library with which it loads its networks.
+// ocicni is the library with which CRI-O loads its networks.
 // It runs the plugin from this process, so the whole test moves onto a node.
 func TestCRIODropInSelectsBackstop(t *testing.T) {
 	text := asset(t, "crio/90-backstop.conf")

@@ -4,7 +4,9 @@ package cri
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
+	"net"
 	"time"
 
 	"google.golang.org/grpc"
@@ -23,6 +25,7 @@ const (
 
 // Client talks to one runtime.
 type Client struct {
+	first   net.Conn
 	conn    *grpc.ClientConn
 	runtime api.RuntimeServiceClient
 }
@@ -49,16 +52,32 @@ type Container struct {
 	Reason, LogPath   string
 }
 
-// Connect prepares a client. The first call opens the socket.
+// Connect opens the socket on the calling thread, which may be the only one in
+// the host's mount namespace.
 func Connect(socket string) (*Client, error) {
+	first, err := net.DialTimeout("unix", socket, callTimeout)
+	if err != nil {
+		return nil, fmt.Errorf("connect to the runtime: %w", err)
+	}
+	opened := make(chan net.Conn, 1)
+	opened <- first
+	dial := func(ctx context.Context, _ string) (net.Conn, error) {
+		select {
+		case conn := <-opened:
+			return conn, nil
+		default:
+			return new(net.Dialer).DialContext(ctx, "unix", socket)
+		}
+	}
 	conn, err := grpc.NewClient("unix://"+socket,
+		grpc.WithContextDialer(dial),
 		grpc.WithTransportCredentials(insecure.NewCredentials()),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxMessage)),
 		grpc.WithUnaryInterceptor(withDeadline))
 	if err != nil {
-		return nil, fmt.Errorf("connect to %s: %w", socket, err)
+		return nil, errors.Join(fmt.Errorf("connect to %s: %w", socket, err), first.Close())
 	}
-	return &Client{conn, api.NewRuntimeServiceClient(conn)}, nil
+	return &Client{first, conn, api.NewRuntimeServiceClient(conn)}, nil
 }
 
 func withDeadline(ctx context.Context, method string, request, reply any, conn *grpc.ClientConn, call grpc.UnaryInvoker, opts ...grpc.CallOption) error {
@@ -68,20 +87,35 @@ func withDeadline(ctx context.Context, method string, request, reply any, conn *
 }
 
 // Close ends the connection.
-func (c *Client) Close() { _ = c.conn.Close() }
+func (c *Client) Close() { _, _ = c.conn.Close(), c.first.Close() }
+
+// Status is what a runtime says of itself.
+type Status struct {
+	// Complaint says why its network is not ready. It is empty if that is.
+	Complaint string
+	// Info has the verbose answer, whose keys and values are the runtime's own.
+	Info map[string]string
+}
+
+// Status asks for the runtime's status.
+func (c *Client) Status(ctx context.Context, verbose bool) (Status, error) {
+	reply, err := c.runtime.Status(ctx, &api.StatusRequest{Verbose: verbose})
+	if err != nil {
+		return Status{}, fmt.Errorf("ask for the runtime's status: %w", err)
+	}
+	s := Status{Info: reply.GetInfo()}
+	for _, condition := range reply.GetStatus().GetConditions() {
+		if condition.GetType() == api.NetworkReady && !condition.GetStatus() {
+			s.Complaint = condition.GetReason() + ": " + condition.GetMessage()
+		}
+	}
+	return s, nil
+}
 
 // NetworkComplaint returns why the runtime's network is not ready, or "".
 func (c *Client) NetworkComplaint(ctx context.Context) (string, error) {
-	reply, err := c.runtime.Status(ctx, &api.StatusRequest{})
-	if err != nil {
-		return "", fmt.Errorf("ask for the runtime's status: %w", err)
-	}
-	for _, condition := range reply.GetStatus().GetConditions() {
-		if condition.GetType() == api.NetworkReady && !condition.GetStatus() {
-			return condition.GetReason() + ": " + condition.GetMessage(), nil
-		}
-	}
-	return "", nil
+	s, err := c.Status(ctx, false)
+	return s.Complaint, err
 }
 
 // Sandboxes returns every sandbox that the runtime knows.

@@ -18,6 +18,10 @@ import (
 // it gets that layout unasked.
 const PrivateDir = "/etc/cni/backstop.d"
 
+// parkedDir lies in the folder of Backstop's conf, and holds that while Backstop is
+// disabled. Runtimes do not look into it, and the file keeps its extension.
+const parkedDir = "backstop.disabled"
+
 // CiliumSuffix is what Cilium's exclusive mode appends to every other conf's name.
 const CiliumSuffix = ".cilium_bak"
 
@@ -42,9 +46,10 @@ type Layout struct {
 	// RuntimeErr says why the runtime's configuration could not be read whole.
 	RuntimeErr error
 
-	// Conflist is Backstop's conf, whether or not it is Installed.
-	Conflist  string
-	Installed bool
+	// Conflist is Backstop's conf, whether or not it is Installed. While
+	// Backstop is Disabled it is the ParkedConf.
+	Conflist            string
+	Installed, Disabled bool
 	// Config is never nil. What is absent or wrong in the conf has its default.
 	Config *settings.Settings
 	// BinDirs is the runtime's search path, and Plugin is Backstop's place in it.
@@ -52,7 +57,7 @@ type Layout struct {
 	Plugin  string
 }
 
-// Find reads the runtime's configuration and Backstop's conf. It changes nothing.
+// Find asks the runtime for its settings, and reads Backstop's conf. It changes nothing.
 func Find(h Hints) (*Layout, error) {
 	l := &Layout{Root: rootfs.Root(h.Root), Config: settings.Default()}
 	l.Runtime, l.RuntimeErr = runtimeconf.Detect(runtimeconf.Query{
@@ -66,8 +71,31 @@ func Find(h Hints) (*Layout, error) {
 	return l, nil
 }
 
-// RuntimeConfDir is the folder of Backstop's conf.
-func (l *Layout) RuntimeConfDir() string { return filepath.Dir(l.Conflist) }
+// RuntimeConfDir is the folder in which the runtime is to find Backstop's conf.
+func (l *Layout) RuntimeConfDir() string {
+	if l.Disabled {
+		return filepath.Dir(filepath.Dir(l.Conflist))
+	}
+	return filepath.Dir(l.Conflist)
+}
+
+// ActiveConf is where Backstop's conf lies while it is enabled.
+func (l *Layout) ActiveConf() string {
+	if l.Disabled {
+		return filepath.Join(l.RuntimeConfDir(), settings.FileName)
+	}
+	return l.Conflist
+}
+
+// ParkedConf is where it lies while it is disabled.
+func (l *Layout) ParkedConf() string { return parkedIn(l.RuntimeConfDir()) }
+
+func parkedIn(dir string) string { return filepath.Join(dir, parkedDir, settings.FileName) }
+
+// Reads reports whether a runtime with these settings reads the folder of Backstop's conf.
+func (l *Layout) Reads(s runtimeconf.Settings) bool {
+	return l.Root.Same(s.ConfDir, l.RuntimeConfDir())
+}
 
 // IsPrivate reports whether providers write to another folder than Backstop's.
 func (l *Layout) IsPrivate() bool { return !l.Root.Same(l.RuntimeConfDir(), l.Config.ConfDir) }
@@ -78,6 +106,11 @@ func (l *Layout) SearchDirs() []string { return slices.Concat(l.BinDirs, l.Confi
 func (l *Layout) findConf(h Hints) {
 	ownDir, providerDir := h.RuntimeConfDir, cmp.Or(h.ConfDir, l.Runtime.ConfDir)
 	if ownDir == "" && l.Runtime.ConfDir == PrivateDir {
+		ownDir = PrivateDir
+	}
+	// A runtime that is about to read it must find a conf there. One that is
+	// installed where it reads now is still the one that serves.
+	if ownDir == "" && l.Runtime.Next.ConfDir == PrivateDir && l.OwnConf(providerDir) == "" {
 		ownDir = PrivateDir
 	}
 	if h.ConfDir == "" && providerDir == ownDir {
@@ -115,15 +148,17 @@ func (l *Layout) adopt(dir, providerDir string) bool {
 	if providerDir != "" && !l.Root.Same(c.ConfDir, providerDir) {
 		return false
 	}
-	l.Conflist, l.Config, l.Installed = path, c, true
+	l.Conflist, l.Config, l.Installed, l.Disabled = path, c, true, path == parkedIn(dir)
 	return true
 }
 
 // OwnConf returns Backstop's conf in dir, or "". A rendered conf_template and
 // a Nomad network have other names than the installer's.
 func (l *Layout) OwnConf(dir string) string {
-	if path := filepath.Join(dir, settings.FileName); l.Root.Exists(path) {
-		return path
+	for _, path := range []string{filepath.Join(dir, settings.FileName), parkedIn(dir)} {
+		if l.Root.Exists(path) {
+			return path
+		}
 	}
 	for _, path := range l.Root.Glob(filepath.Join(dir, "*")) {
 		if conflist.HasConfExtension(path) && l.ReadConfig(path) != nil {
@@ -155,37 +190,41 @@ func (l *Layout) ReadConfig(path string) *settings.Settings {
 
 func (l *Layout) findPlugin(binDir string) {
 	l.BinDirs = l.Runtime.BinDirs
-	if binDir != "" && !l.RuntimeSearches(binDir) {
+	if binDir != "" && !l.Searches(l.Runtime.Settings, binDir) {
 		l.BinDirs = []string{binDir}
+	}
+	// A folder that the runtime searches both now and after a restart is best.
+	dirs := slices.DeleteFunc(slices.Clone(l.BinDirs), func(dir string) bool { return !l.Searches(l.Runtime.Next, dir) })
+	if len(dirs) == 0 {
+		dirs = l.BinDirs
 	}
 	hasPlugin := func(dir string) bool { return l.Root.Exists(filepath.Join(dir, settings.PluginType)) }
 	switch i := slices.IndexFunc(l.BinDirs, hasPlugin); {
 	case binDir != "":
 	case i >= 0:
 		binDir = l.BinDirs[i]
-	case l.RuntimeSearches(runtimeconf.StandardBinDir):
+	case l.Searches(runtimeconf.Settings{BinDirs: dirs}, runtimeconf.StandardBinDir):
 		// The other folders on such a list belong to the package manager.
 		binDir = runtimeconf.StandardBinDir
 	default:
-		binDir = l.BinDirs[0]
+		binDir = dirs[0]
 	}
 	l.Plugin = filepath.Join(binDir, settings.PluginType)
 }
 
-// RuntimeSearches reports whether the runtime looks for plugins in dir.
-func (l *Layout) RuntimeSearches(dir string) bool {
-	return slices.ContainsFunc(l.Runtime.BinDirs, func(d string) bool { return l.Root.Same(d, dir) })
-}
-
-// PointRuntimeAt tells the operator how to make the runtime read dir.
-func (l *Layout) PointRuntimeAt(dir string) string {
-	file, text := l.Runtime.ConfDirSetting(dir)
-	return "set this in " + file + ", and restart " + cmp.Or(l.Runtime.Name, runtimeconf.Containerd) + ":\n" + text
+// Searches reports whether a runtime with these settings looks for plugins in dir.
+func (l *Layout) Searches(s runtimeconf.Settings, dir string) bool {
+	return slices.ContainsFunc(s.BinDirs, func(d string) bool { return l.Root.Same(d, dir) })
 }
 
 // PrivateRemedy tells the operator how to move to the private layout.
 func (l *Layout) PrivateRemedy() string {
-	return "Run 'backstopctl install --runtime-conf-dir " + PrivateDir + "', then " + l.PointRuntimeAt(PrivateDir)
+	const install = "Run: backstopctl install --runtime-conf-dir " + PrivateDir
+	advice := append(runtimeconf.Advice{install}, l.Runtime.Point(PrivateDir)...)
+	if path, _ := l.Runtime.DropIn(PrivateDir); path != "" {
+		advice = runtimeconf.Advice{install + " --configure-runtime", l.Runtime.Restart()}
+	}
+	return "Use the private layout:\n" + advice.String()
 }
 
 // FindType returns the first conf in dir with a plugin of one of these types, or "".
@@ -209,6 +248,12 @@ func (l *Layout) NamesBackstop(path string) bool {
 	}
 	list, err := l.Load(path)
 	return err == nil && slices.Contains(list.Strings("type"), settings.PluginType)
+}
+
+// StartsWithBackstop reports whether the text is a conf of Backstop's own network.
+func StartsWithBackstop(conf string) bool {
+	list, err := conflist.Parse([]byte(conf), conflist.Defaults{})
+	return err == nil && list.Plugins[0].Type == settings.PluginType
 }
 
 // MultusConf returns Multus's conf among the providers', or "".

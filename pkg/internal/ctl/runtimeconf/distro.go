@@ -16,10 +16,18 @@ type distro struct {
 	binDir  string
 	config  string // containerd's
 	socket  string
-	// template is the file to edit where the distribution writes config at
-	// each start. Then config is complete: a folder that it leaves out is the
-	// standard one, as on k3s with flannel off.
-	template string
+	// templates are what the distribution writes config from at each start,
+	// newest format first. Then config is complete: a folder that it leaves out
+	// is the standard one, as on k3s with flannel off.
+	templates []string
+	// base is how a template includes what the distribution would have written.
+	base string
+	// dropIns are merged into config at each start, while that holds managed.
+	dropIns, managed string
+	// restart makes containerd reread its settings.
+	restart string
+	// owner names what would undo an edit of config.
+	owner string
 }
 
 const (
@@ -31,24 +39,30 @@ const (
 
 var distros = []distro{
 	{name: "kubeadm"},
-	{name: "kops", marker: "/opt/kops", config: "/etc/containerd/config-kops.toml"},
+	{name: "kops", marker: "/opt/kops", config: "/etc/containerd/config-kops.toml", owner: "the cluster spec's containerd.configAdditions"},
 	{name: "minikube", marker: "/var/lib/minikube"},
+	rancher(distro{name: "k3s", confDir: k3sDir + "/agent/etc/cni/net.d", binDir: k3sDir + "/data/cni"}, k3sDir),
+	rancher(distro{name: "rke2"}, rke2Dir),
 	{
-		name: "k3s", marker: k3sDir + "/agent", socket: k3sSocket,
-		confDir: k3sDir + "/agent/etc/cni/net.d", binDir: k3sDir + "/data/cni",
-		config: k3sDir + "/agent/etc/containerd/config.toml", template: k3sDir + "/agent/etc/containerd/config.toml.tmpl",
+		name: "k0s", marker: "/var/lib/k0s", config: "/etc/k0s/containerd.toml", socket: "/run/k0s/containerd.sock",
+		dropIns: "/etc/k0s/containerd.d/*.toml", managed: "k0s_managed=true", restart: "k0s stop && k0s start",
 	},
-	{
-		name: "rke2", marker: rke2Dir + "/agent", socket: k3sSocket,
-		config: rke2Dir + "/agent/etc/containerd/config.toml", template: rke2Dir + "/agent/etc/containerd/config.toml.tmpl",
-	},
-	{name: "k0s", marker: "/var/lib/k0s", config: "/etc/k0s/containerd.toml", socket: "/run/k0s/containerd.sock"},
 	{
 		name: "microk8s", marker: microK8sDir + "/current", socket: microK8sDir + "/common/run/containerd.sock",
 		confDir: microK8sDir + "/current/args/cni-network", binDir: microK8sDir + "/current/opt/cni/bin",
-		config: microK8sDir + "/current/args/containerd.toml", template: microK8sDir + "/current/args/containerd-template.toml",
+		config: microK8sDir + "/current/args/containerd.toml", templates: []string{microK8sDir + "/current/args/containerd-template.toml"},
+		restart: "snap restart microk8s.daemon-containerd",
 	},
 	{name: "gke", marker: "/home/kubernetes/bin", binDir: "/home/kubernetes/bin"},
+}
+
+// rancher fills in what k3s and RKE2 share. The pattern finds a server's unit or an agent's.
+func rancher(d distro, dataDir string) distro {
+	dir := dataDir + "/agent/etc/containerd/"
+	d.marker, d.socket, d.config = dataDir+"/agent", k3sSocket, dir+"config.toml"
+	d.templates, d.base = []string{dir + "config-v3.toml.tmpl", dir + "config.toml.tmpl"}, `{{ template "base" . }}`
+	d.restart = "systemctl try-restart '" + d.name + "*.service'"
+	return d
 }
 
 // Distros lists the names that Query.Distro accepts.
@@ -107,7 +121,7 @@ func chooseDistro(root rootfs.Root, name string) (distro, error) {
 func detectDistro(root rootfs.Root) distro {
 	for _, d := range distros {
 		// The files of a removed distribution often stay, while another runtime serves the node.
-		abandoned := d.socket != "" && !root.Exists(d.socket) && firstExisting(root, containerdSocket, crioSocket) != ""
+		abandoned := d.socket != "" && !root.Exists(d.socket) && firstExisting(root, containerdSocket, crioSocket, dockerSocket) != ""
 		if d.marker != "" && root.Exists(d.marker) && !abandoned {
 			return d
 		}

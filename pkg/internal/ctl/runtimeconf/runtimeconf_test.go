@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -56,9 +57,27 @@ func TestDetect(t *testing.T) {
 			"/etc/containerd/d/a.toml": "imports = ['../config.toml']\n" + v2 + "conf_dir = '/a'",
 			"/etc/containerd/d/b.toml": v2 + "conf_dir = '/b'",
 		}, want: "containerd /b [/opt/cni/bin]"},
-		"default drop-ins": {
-			files: files{containerdConfig: v3, "/etc/containerd/conf.d/x.toml": v3 + "conf_dir = '/x'"}, want: "containerd /x [/opt/cni/bin]",
+		"no default imports": {
+			files: files{containerdConfig: v3, "/etc/containerd/conf.d/x.toml": v3 + "conf_dir = '/x'"}, want: "containerd" + standard,
 		},
+		"on 1.x an import replaces the section": {files: files{
+			containerdConfig:         "imports = ['a.toml']\n" + v2 + "bin_dir = '/b'",
+			"/etc/containerd/a.toml": "version = 2\n[plugins.'io.containerd.grpc.v1.cri'.registry]",
+		}, want: "containerd" + standard},
+		"on 2 it is merged": {files: files{
+			containerdConfig: "imports = ['a.toml']\n" + v3 + "bin_dir = '/b'", "/etc/containerd/a.toml": v2 + "conf_dir = '/a'",
+		}, want: "containerd /a [/b]"},
+		"the new name in an old file": {
+			files: files{containerdConfig: strings.Replace(v3, "3", "2", 1) + "bin_dir = '/b'"}, want: "containerd /etc/cni/net.d [/b]",
+		},
+		"Flatcar": {files: files{vendorConfig: v2 + "bin_dir = '/b'"}, want: "containerd /etc/cni/net.d [/b]"},
+		"cri-dockerd's unit": {files: files{
+			"/lib/systemd/system/cri-docker.service":          "ExecStart=/usr/bin/cri-dockerd --cni-conf-dir=/old",
+			"/etc/systemd/system/cri-docker.service.d/1.conf": "ExecStart=\nExecStart=/usr/bin/cri-dockerd \\\n --cni-conf-dir /c --cni-bin-dir=/a,/b",
+		}, want: "cri-dockerd /c [/a /b]"},
+		"the one that the kubelet calls": {files: files{
+			containerdConfig: v2, crioSocket: "", "/var/lib/kubelet/config.yaml": "containerRuntimeEndpoint: unix://" + dockerSocket,
+		}, want: "cri-dockerd" + standard},
 		"CRI-O drop-ins": {files: files{
 			crioConfig:          "[crio.network]\nnetwork_dir = '/main'\nplugin_dirs = ['/p']",
 			crioDropIns + "/10": "[crio.network]\nnetwork_dir = '/ten/'",
@@ -99,5 +118,22 @@ func TestBrokenConfigurationKeepsTheDefaults(t *testing.T) {
 	rt, err := Detect(Query{Root: image(t, files{containerdConfig: v2 + "max_conf_num = 'two'"})})
 	if err == nil || !strings.Contains(err.Error(), "config.toml:3:") || rt.ConfDir != StandardConfDir {
 		t.Errorf("got %q, %v; want the standard folder, and an error at line 3", rt.ConfDir, err)
+	}
+}
+
+func TestErrorsNameTheKeyAndNoGoType(t *testing.T) {
+	for text, want := range map[string]string{
+		v2 + `bin_dir = ["/a", "/b"]`: "bin_dir has the wrong type: give a string",
+		v3 + `bin_dirs = "/a"`:        "bin_dirs has the wrong type: give a list of strings",
+		v3 + "bin_dirs = [\n1]":       "bin_dirs has the wrong type",
+		v2 + `max_conf_num = "2"`:     "max_conf_num has the wrong type: give a whole number",
+		`plugins = 1`:                 "plugins has the wrong type",
+		"[version]":                   "[version] has the wrong type",
+		"version = 2\nversion = 3":    "already defined",
+	} {
+		_, err := Detect(Query{Root: image(t, files{containerdConfig: text})})
+		if err == nil || !strings.Contains(err.Error(), want) || regexp.MustCompile(`struct|runtimeconf|\[\]|toml: `).MatchString(err.Error()) {
+			t.Errorf("%s: got %v, want %s", text, err, want)
+		}
 	}
 }

@@ -1,0 +1,145 @@
+package install
+
+import (
+	"errors"
+	"fmt"
+	"path/filepath"
+
+	"github.com/cni-backstop/backstop/pkg/internal/ctl/layout"
+	"github.com/cni-backstop/backstop/pkg/internal/noun/provider"
+	"github.com/cni-backstop/backstop/pkg/internal/noun/settings"
+	"github.com/cni-backstop/backstop/pkg/internal/sys/safefile"
+	"github.com/cni-backstop/backstop/pkg/netconf"
+)
+
+// While Backstop is disabled and no provider could delete the live pods, a conf
+// that starts none on the bridge stays. It sorts last, so that a provider that
+// arrives takes over, unless it has to hide one that does not work.
+const (
+	teardownFirst = "00-backstop-teardown.conflist"
+	teardownLast  = "zz-backstop-teardown.conflist"
+)
+
+// SwitchOptions says how Disable and Enable go about it.
+type SwitchOptions struct {
+	DryRun bool
+}
+
+// standIns lists the files that may take the place of Backstop's conf.
+func standIns(l *layout.Layout) []string {
+	dir := l.RuntimeConfDir()
+	return []string{filepath.Join(dir, teardownFirst), filepath.Join(dir, teardownLast), filepath.Join(dir, providerCopy)}
+}
+
+// Disable takes Backstop out of the runtime's path at once, and leaves the live
+// pods deletable. The settings, the plugin and the debts stay, for Enable.
+func Disable(l *Layout, opts SwitchOptions) (*Result, error) {
+	u := &uninstaller{Layout: l.found, hints: l.hints, opts: UninstallOptions{DryRun: opts.DryRun}}
+	if !u.Installed {
+		return (&plan{notes: []string{"Backstop is not installed, so there is nothing to disable."}}).result(), nil
+	}
+	if filepath.Base(u.Conflist) != settings.FileName {
+		return nil, fmt.Errorf("%s is not the installer's file: take Backstop out of it, or out of the template that it comes from", u.Conflist)
+	}
+	result, err := u.unpin("disable")
+	if err != nil {
+		return nil, err
+	}
+	if result.Pending {
+		return nil, errors.New(result.Notes[0])
+	}
+	left, err := execute(u.Layout, opts.DryRun, u.planDisabling)
+	if err != nil {
+		return nil, err
+	}
+	if result.add(left); opts.DryRun || u.Root.Exists(standIns(u.Layout)[0]) || u.Root.Exists(standIns(u.Layout)[1]) {
+		return result, nil
+	}
+	if err := awaitUnloaded(u.Layout, len(left.Changes) > 0); err != nil {
+		return nil, fmt.Errorf("the conf is set aside, but %w", err)
+	}
+	late, err := execute(u.Layout, false, u.planHandingBack)
+	if err != nil {
+		return nil, fmt.Errorf("the conf is set aside, but its pods are not handed back: %w", err)
+	}
+	return result.add(late), nil
+}
+
+func (u *uninstaller) planDisabling() (*plan, error) {
+	p := &plan{root: u.Root}
+	source := u.ActiveConf()
+	if !u.Root.Exists(source) {
+		source = u.ParkedConf()
+	}
+	conf, err := safefile.Read(u.Root.Path(source))
+	if err != nil {
+		return nil, err
+	}
+	p.remove(restoreMarker(u.Layout))
+	p.put(u.ParkedConf(), text(conf), modeOf(u.Root.Path(source)), nil)
+	pods, podsErr := readPods(u.Layout, !u.Disabled)
+	next := findSuccessor(u.Layout)
+	standIn := next.teardownConf(podsErr != nil || pods.live() > 0)
+	if standIn != "" {
+		// A conf that Backstop cannot edit still deletes pods.
+		if never, err := netconf.Update(conf, netconf.Setting{Key: "fallback.when", Value: []byte(`"never"`)}); err == nil {
+			conf = never
+		}
+		p.put(standIn, text(conf), modeOf(u.Root.Path(source)), nil)
+		p.note("No provider could delete the live pods (%v), so %s stays for that, and starts none on the bridge. "+
+			"Run 'backstopctl disable' again once they are gone, or the provider works.", next.provider.Err, standIn)
+	} else {
+		next.plan(p, pods)
+	}
+	for _, path := range u.ownConfs() {
+		if path != standIn && path != u.ParkedConf() {
+			p.remove(path)
+		}
+	}
+	if standIn == "" {
+		pods.planHandBack(p)
+		u.noteDisabled(p, pods, next)
+	}
+	return p, nil
+}
+
+func (u *uninstaller) noteDisabled(p *plan, pods *pods, next successor) {
+	if len(pods.onBridge) > 0 {
+		p.note("%s on the bridge can be deleted. Their addresses and rules are freed after 'backstopctl enable', or by uninstall.", count(len(pods.onBridge), "pod"))
+	}
+	if conf := u.adopter(); conf != "" {
+		p.note("%s has adopted Backstop's conf. Restart the pod that writes it, so that it takes the provider's.", conf)
+	}
+	if next.isRead() {
+		p.note("The runtime reads only %s, where a change of the provider's conf arrives when you run 'backstopctl disable' again.", u.RuntimeConfDir())
+	}
+}
+
+// teardownConf returns the path of the conf that has to stay for the live pods, or "".
+func (s successor) teardownConf(hasPods bool) string {
+	switch {
+	case !hasPods || s.provider.State == provider.Complete:
+		return ""
+	case s.provider.File == "" || s.IsPrivate():
+		return standIns(s.Layout)[1]
+	}
+	return standIns(s.Layout)[0]
+}
+
+// Enable undoes Disable, with the checks and the proof of Install. It fails
+// with ErrNotInstalled when there is no conf.
+func Enable(l *Layout, opts SwitchOptions) (*Result, error) {
+	if !l.found.Installed {
+		return nil, ErrNotInstalled
+	}
+	if !l.found.Disabled {
+		return (&plan{}).result(), nil
+	}
+	plugin, err := soundPlugin(l.found)
+	if err != nil {
+		return nil, err
+	}
+	in := &installer{Layout: l.found, hints: l.hints, opts: Options{DryRun: opts.DryRun}, plugin: plugin, enables: true}
+	defer in.close()
+	return in.run()
+}
