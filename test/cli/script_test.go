@@ -20,6 +20,7 @@ import (
 var ctl, plugin, reference string
 
 func TestMain(m *testing.M) {
+	actAsPlugin()
 	ctl, plugin, reference = built(binaries.Ctl), built(binaries.Backstop), built(binaries.Reference)
 	built(binaries.Fake)
 	os.Exit(m.Run())
