@@ -19,7 +19,7 @@ const workloadSubnet = "10.244.0.0/24"
 func TestPodman(t *testing.T) {
 	t.Parallel()
 	need.Program(t, "podman")
-	h := host{lab.Boot(t, lab.Options{Name: "podman", Overlays: []string{"/var/tmp"}}), t}
+	h := host{lab.Boot(t, lab.Options{Name: "podman"}), t}
 	h.PodCIDR = workloadSubnet
 	h.WriteFile(t, "/etc/containers/containers.conf", `
 [containers]

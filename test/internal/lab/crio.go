@@ -63,7 +63,7 @@ func (crio) configure(t testing.TB, n *Node) {
 
 func (crio) importImage(t testing.TB, n *Node, archive, name string) {
 	t.Helper()
-	n.Run(t, "skopeo", "--tmpdir=/run/lab/tmp", "copy", "--quiet", "oci-archive:"+archive,
+	n.Run(t, "skopeo", "copy", "--quiet", "oci-archive:"+archive,
 		"containers-storage:[vfs@/var/lib/containers/storage+/run/containers/storage]"+name)
 }
 

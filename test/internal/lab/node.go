@@ -1,7 +1,7 @@
 // Package lab runs real nodes for tests: containerd or CRI-O, and Kubernetes on top of it.
 //
 // A node has its own network, mount, PID, UTS, IPC and cgroup namespaces and no
-// link to the outside. Its /etc, /opt, /run, /var/lib and /var/log are its own;
+// link to the outside. Its /etc, /opt, /run, /var/lib, /var/log and /var/tmp are its own;
 // everything else, the test's temporary folders included, is the machine's, and read-only.
 // It ends with the test that started it.
 package lab
@@ -45,7 +45,7 @@ type Options struct {
 	CRIConfig string
 	// Path lists folders to put first in the node's PATH.
 	Path []string
-	// Overlays lists folders beside /etc and /opt that the node may change.
+	// Overlays lists folders beside /etc, /opt and /var/tmp that the node may change.
 	Overlays []string
 	// CgroupV2 shows the node the unified hierarchy alone even where the machine
 	// keeps its controllers in v1. Such a node can run no container.
@@ -101,7 +101,7 @@ func Boot(t testing.TB, opts Options) *Node {
 
 func (n *Node) startInit(t testing.TB) {
 	t.Helper()
-	args := []string{"unshare", "--cgroup", "sh", "-c", bootScript, "lab-init", n.Name, n.logDir, n.cgroups.version, "/etc", "/opt"}
+	args := []string{"unshare", "--cgroup", "sh", "-c", bootScript, "lab-init", n.Name, n.logDir, n.cgroups.version, "/etc", "/opt", "/var/tmp"}
 	args = joining(n.cgroups.roots, append(args, n.opts.Overlays...))
 	pid1 := exec.Command(args[0], args[1:]...)
 	pid1.Env, pid1.Dir = n.environ(), "/"
