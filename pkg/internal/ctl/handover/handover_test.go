@@ -189,10 +189,72 @@ func TestEvictionsStopWhileReplacementsAreStrandedToo(t *testing.T) {
 	w.pacer.Evicted(w.chooses(0, "a"), w.Node)
 	w.remove("a")
 	w.add("a2", true)
-	w.waits(0, "still do not get the provider")
+	w.after(0)
+	w.waits(minSettle, "still do not get the provider")
 	w.waits(time.Hour, "still do not get the provider")
 
 	w.add("proof", false)
 	w.after(0)
 	w.chooses(minSettle, "a2")
+}
+
+// evictsFirst evicts a, and lets the time pass in which a replacement would appear.
+func (w *world) evictsFirst() {
+	w.t.Helper()
+	w.pacer.Evicted(w.chooses(0, "a"), w.Node)
+	w.remove("a")
+	if !w.waits(0, "replacement of ns/a").KeepTurn {
+		w.t.Fatal("the turn ended while the pod was down")
+	}
+}
+
+func TestAReplacementOnAnotherNodeProvesNothing(t *testing.T) {
+	for name, prove := range map[string]func(*world){
+		"a new pod":           func(w *world) { w.add("proof", false) },
+		"a pod that has left": func(w *world) { w.Served = true },
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := newWorld(t)
+			w.add("c", true)
+			w.evictsFirst()
+			if step := w.waits(time.Hour, "as a trial"); !step.Paused || step.KeepTurn {
+				t.Errorf("step = %+v, want a pause that holds up no other node", step)
+			}
+			prove(w)
+			w.pacer.Evicted(w.chooses(0, "b"), w.Node)
+			w.remove("b")
+			w.after(0)
+			w.chooses(minSettle, "c")
+		})
+	}
+}
+
+func TestAReplacementWithoutANetworkHoldsUpEveryNode(t *testing.T) {
+	w := newWorld(t)
+	w.Served = true
+	w.Pending = []corev1.Pod{newPod("pending-before", replicaSet)}
+	w.evictsFirst()
+	w.Pending = append(w.Pending, newPod("of-no-controller", ""), newPod("a2", replicaSet))
+	if step := w.waits(time.Hour, "ns/a2, which replaces ns/a"); !step.Paused || !step.KeepTurn || step.Recheck == 0 {
+		t.Errorf("step = %+v, want a pause that keeps and renews the turn", step)
+	}
+	w.Pending[2].Status.PodIP = "10.0.0.2"
+	w.chooses(0, "b")
+}
+
+func TestPodsThatTheProviderMayNeedAreNoTrial(t *testing.T) {
+	w := newWorld(t)
+	w.NoTrial = true
+	w.waits(time.Hour, "keep the bridge")
+	w.Served = true
+	w.chooses(0, "a")
+}
+
+func TestAnAbsenceEarnsAnotherTrialOnlyIfItStrandedAPod(t *testing.T) {
+	w := newWorld(t)
+	w.evictsFirst()
+	w.pacer.Interrupt()
+	w.waits(time.Hour, "as a trial")
+	w.add("a2", true)
+	w.chooses(0, "a2")
 }

@@ -38,11 +38,20 @@ type Entry struct {
 // Plan lists the stranded pods in the order of eviction. Those that are not
 // ready come first: they serve nobody, and make the cheapest trial of the provider.
 func Plan(attachments []Attachment, pods []corev1.Pod) []Entry {
+	byName := make(map[string]*corev1.Pod, len(pods))
+	for i := range pods {
+		byName[pods[i].Namespace+"/"+pods[i].Name] = &pods[i]
+	}
 	var entries []Entry
+	listed := map[[2]string]bool{}
 	for _, a := range attachments {
-		samePod := func(e Entry) bool { return e.Pod == a.Pod && e.UID == a.UID }
-		if a.Stranded && !slices.ContainsFunc(entries, samePod) {
-			pod := find(pods, a)
+		if id := [2]string{a.Pod, a.UID}; a.Stranded && !listed[id] {
+			listed[id] = true
+			pod := byName[a.Pod]
+			// The runtime knows a static pod by another UID than the API server does.
+			if pod != nil && a.UID != "" && a.UID != string(pod.UID) && !isStatic(pod) {
+				pod = nil
+			}
 			entries = append(entries, Entry{Attachment: a, Object: pod, Stay: reasonToStay(pod)})
 		}
 	}
@@ -54,17 +63,6 @@ func Plan(attachments []Attachment, pods []corev1.Pod) []Entry {
 	}
 	slices.SortFunc(entries, func(a, b Entry) int { return cmp.Or(rank(a)-rank(b), cmp.Compare(a.Pod, b.Pod)) })
 	return entries
-}
-
-func find(pods []corev1.Pod, a Attachment) *corev1.Pod {
-	for i := range pods {
-		pod := &pods[i]
-		// The runtime knows a static pod by another UID than the API server does.
-		if pod.Namespace+"/"+pod.Name == a.Pod && (a.UID == "" || a.UID == string(pod.UID) || isStatic(pod)) {
-			return pod
-		}
-	}
-	return nil
 }
 
 var (
