@@ -1,57 +1,164 @@
 package main
 
 import (
+	"bytes"
 	"cmp"
+	"context"
+	"errors"
+	"fmt"
 	"log/slog"
 	"net"
 	"os"
+	"os/exec"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/api/validate/content"
 
 	"github.com/cni-backstop/backstop/pkg/agent"
 )
 
+var goals = []agent.Goal{agent.Installed, agent.Disabled, agent.Uninstalled, agent.ForceUninstalled}
+
 func newAgentCommand() *cobra.Command {
 	var opts agent.Options
 	cmd := &cobra.Command{
-		Use:   "agent",
+		Use:   "agent [flags] [-- INSTALL-FLAGS]",
 		Short: "Keep running: replay debts, hand pods over, and report on the provider",
 		Long: `Watch the node's CNI folders. Replay owed DELs, evict pods from the bridge once the
-provider is complete, remove the idle bridge, and put back Backstop's own files
+provider is ready, remove the idle bridge, and put back Backstop's own files
 when they vanish.
 
 The provider's state is reported in the Node condition CNIProviderReady, in Events
 and in Prometheus metrics. With no API server the local work goes on. Stopping
-the agent removes nothing, and the plugin works without it.`,
+the agent removes nothing, and the plugin works without it.
+
+With --ensure it first installs, disables or uninstalls Backstop. A refusal does
+not end it: it shows in the condition, and is tried again.`,
 		Example: `  backstopctl agent
-  backstopctl agent --kubeconfig /etc/kubernetes/kubelet.conf --node-name worker-1`,
-		Args: cobra.NoArgs,
+  backstopctl agent --kubeconfig /etc/kubernetes/kubelet.conf --node-name worker-1
+  backstopctl agent --ensure installed -- --fallback-when never`,
+		Args: func(cmd *cobra.Command, args []string) error {
+			if cmd.ArgsLenAtDash() == 0 && cmd.Flags().Changed("ensure") {
+				return nil
+			}
+			return cobra.NoArgs(cmd, args)
+		},
 	}
+	cmd.AddCommand(newWithdrawCommand())
 	target := addTargetFlags(cmd)
 	flags := cmd.Flags()
 	flags.StringVar(&opts.Listen, "listen", "127.0.0.1:9745", "`ADDRESS` for /metrics and /healthz; empty for none")
-	flags.BoolVar(&opts.Handover, "handover", true, "evict pods from the bridge once the provider is complete")
+	flags.BoolVar(&opts.Handover, "handover", true, "evict pods from the bridge once the provider is ready")
+	flags.BoolVar(&opts.Repel, "repel", false, "keep pods from a node that would refuse them, but not the provider's; a kubelet's credentials may not")
 	flags.BoolVar(&opts.Taint, "taint", false, "taint the node NoSchedule while the provider is not complete; a kubelet's credentials may not")
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+	flags.StringVar(&opts.TaintKey, "taint-key", "", "`KEY` of the taint of --repel or --taint")
+	goal := flags.String("ensure", "", "bring Backstop to this `STATE`: installed, disabled, uninstalled or force-uninstalled")
+	cmd.RunE = func(cmd *cobra.Command, installFlags []string) (err error) {
 		if _, _, err := net.SplitHostPort(opts.Listen); err != nil && opts.Listen != "" {
 			return usagef("--listen takes HOST:PORT: %w", err)
 		}
-		opts.Target, opts.Log = target(), slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
+		if faults := content.IsLabelKey(opts.TaintKey); len(faults) > 0 && opts.TaintKey != "" {
+			return usagef("--taint-key: %s", faults[0])
+		}
+		if *goal != "" {
+			if !slices.Contains(goals, agent.Goal(*goal)) {
+				return usagef("--ensure takes one of %s", goals)
+			}
+			opts.Setup = &agent.Setup{Goal: agent.Goal(*goal), Ctl: runSelf(cmd, installFlags)}
+		}
+		if opts.Target, err = target(); err != nil {
+			return err
+		}
+		opts.Log = slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
 		return agent.Run(cmd.Context(), opts)
 	}
 	return cmd
 }
 
-// addTargetFlags adds the flags that name the node and the credentials. Call the result once they are parsed.
-func addTargetFlags(cmd *cobra.Command) func() agent.Target {
-	hints := addLocationFlags(cmd)
-	kubeconfig := cmd.Flags().String("kubeconfig", "", "`FILE` of credentials (default: $KUBECONFIG, the pod's, or the kubelet's)")
-	nodeName := cmd.Flags().String("node-name", "", "`NAME` of this Node (default: $NODE_NAME, or the host name)")
-	return func() agent.Target {
-		return agent.Target{
+// runSelf runs other commands of this program for the same node as cmd. Each is
+// a process, so that even a wrong flag of install is a refusal like any other.
+func runSelf(cmd *cobra.Command, installFlags []string) func(context.Context, ...string) ([]byte, error) {
+	var located []string
+	for _, name := range []string{"distro", "runtime", "runtime-config", "bin-dir", "conf-dir", "runtime-conf-dir"} {
+		if flag := cmd.Flag(name); flag != nil && flag.Changed {
+			located = append(located, "--"+name+"="+flag.Value.String())
+		}
+	}
+	return func(ctx context.Context, args ...string) ([]byte, error) {
+		self, err := os.Executable()
+		if err != nil {
+			return nil, fmt.Errorf("find backstopctl: %w", err)
+		}
+		verb := args[0]
+		if args = slices.Concat(args, located); verb == "install" {
+			args = append(args, installFlags...)
+		}
+		if isOnHost(cmd) {
+			args = append([]string{"on-host"}, args...)
+		}
+		var stderr bytes.Buffer
+		child := exec.CommandContext(ctx, self, args...)
+		child.Stderr, child.WaitDelay = &stderr, time.Second
+		out, err := child.Output()
+		if err != nil {
+			// Warnings may come first.
+			_, why, _ := strings.Cut("\n"+stderr.String(), "\nerror: ")
+			return nil, errors.New(verb + ": " + cmp.Or(strings.TrimSpace(why), strings.TrimSpace(err.Error()+" "+stderr.String())))
+		}
+		if !slices.Contains(args, "--output=json") {
+			cmd.PrintErr(stderr.String(), string(out))
+		}
+		return out, nil
+	}
+}
+
+// addTargetFlags adds the flags that name the node, the credentials and the Lease.
+// Call the result once they are parsed.
+func addTargetFlags(cmd *cobra.Command) func() (agent.Target, error) {
+	hints, flags := addLocationFlags(cmd), cmd.Flags()
+	kubeconfig := flags.String("kubeconfig", "", "`FILE` of credentials (default: $KUBECONFIG, the pod's, or the kubelet's)")
+	nodeName := flags.String("node-name", "", "`NAME` of this Node (default: $NODE_NAME, or the host name)")
+	lease := flags.String("lease", "", "`NAMESPACE/NAME` of the Lease by which nodes take turns (default: $BACKSTOP_LEASE, or kube-system/backstop-handover)")
+	atOnce := flags.String("nodes-at-once", "", "`NUMBER` of nodes that may hand over at a time (default: $BACKSTOP_NODES_AT_ONCE, or 1)")
+	return func() (t agent.Target, err error) {
+		t = agent.Target{
 			Hints: *hints, InContainer: isOnHost(cmd),
 			Kubeconfig: cmp.Or(*kubeconfig, os.Getenv("KUBECONFIG")),
 			NodeName:   cmp.Or(*nodeName, os.Getenv("NODE_NAME")),
+			Lease:      cmp.Or(*lease, os.Getenv("BACKSTOP_LEASE")),
 		}
+		namespace, name, _ := strings.Cut(t.Lease, "/")
+		if t.Lease != "" && len(content.IsDNS1123Label(namespace))+len(content.IsDNS1123Subdomain(name)) > 0 {
+			return t, usagef("--lease takes NAMESPACE/NAME, not %q", t.Lease)
+		}
+		if t.NodesAtOnce, err = strconv.Atoi(cmp.Or(*atOnce, os.Getenv("BACKSTOP_NODES_AT_ONCE"), "1")); err != nil || t.NodesAtOnce < 1 {
+			return t, usagef("--nodes-at-once takes a number from 1 up")
+		}
+		return t, nil
 	}
+}
+
+// newWithdrawCommand is the chart's pre-delete hook.
+func newWithdrawCommand() *cobra.Command {
+	var fleet agent.Fleet
+	cmd := &cobra.Command{
+		Use:    "withdraw",
+		Short:  "Remove the taints and conditions of a DaemonSet's agents, before it is deleted",
+		Hidden: true,
+		Args:   cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			return agent.Withdraw(cmd.Context(), os.Getenv("KUBECONFIG"), fleet)
+		},
+	}
+	cmd.Flags().StringVar(&fleet.Namespace, "namespace", "", "of the agents' pods")
+	cmd.Flags().StringVar(&fleet.Selector, "selector", "", "their labels")
+	cmd.Flags().StringVar(&fleet.Binding, "binding", "", "their ClusterRoleBinding, which is deleted")
+	for _, name := range []string{"namespace", "selector", "binding"} {
+		cobra.CheckErr(cmd.MarkFlagRequired(name))
+	}
+	return cmd
 }

@@ -19,27 +19,35 @@ func newHandoverCommand() *cobra.Command {
 		Use:   "handover",
 		Short: "Move this node's pods from the bridge to the provider, once",
 		Long: `Evict the pods on the bridge, one at a time, so that their replacements start on the
-provider. Evictions honour disruption budgets and grace periods.
+provider. Evictions honour disruption budgets and grace periods. The first is a trial:
+no other follows until the provider has served a pod on this node.
 
 Only pods that a controller will recreate are moved. The rest are listed: a Job's,
 those with no controller, and those annotated cni-backstop.github.io/handover=false.
 
 It exits with 1 if the provider cannot take pods, or if time runs out.`,
 		Example: `  backstopctl handover --dry-run
-  backstopctl handover --all     # after a change of provider`,
+  backstopctl handover --all --remove-bridge cni0     # after a change of provider`,
 		Args: cobra.NoArgs,
 	}
 	target, out := addTargetFlags(cmd), addOutputFlag(cmd)
 	cmd.Flags().BoolVar(&opts.All, "all", false, "also move the pods that a previous provider attached")
 	cmd.Flags().BoolVar(&opts.DryRun, "dry-run", false, "list the pods and evict none")
+	cmd.Flags().StringVar(&opts.RemoveBridge, "remove-bridge", "", "with --all, remove the previous provider's bridge of this `NAME` once nothing is on it")
 	timeout := cmd.Flags().Duration("timeout", 10*time.Minute, "when to give up on pods that cannot be evicted yet")
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
 		if *timeout <= 0 {
 			return usagef("--timeout must be more than zero")
 		}
+		if opts.RemoveBridge != "" && !opts.All {
+			return usagef("--remove-bridge needs --all")
+		}
+		if opts.Target, err = target(); err != nil {
+			return err
+		}
 		ctx, cancel := context.WithTimeoutCause(cmd.Context(), *timeout, fmt.Errorf("--timeout of %v has passed", *timeout))
 		defer cancel()
-		opts.Target, opts.Log = target(), slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
+		opts.Log = slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
 		moves, err := agent.Handover(ctx, opts)
 		if err != nil && len(moves) == 0 {
 			return err

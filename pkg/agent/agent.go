@@ -31,6 +31,10 @@ type Target struct {
 	Kubeconfig string
 	// NodeName is the name of the Node object, by default the host name.
 	NodeName string
+	// Lease is the "namespace/name" by which nodes take turns to hand over, by
+	// default kube-system/backstop-handover. NodesAtOnce may, by default one.
+	Lease       string
+	NodesAtOnce int
 }
 
 // Options configure [Run].
@@ -38,10 +42,17 @@ type Options struct {
 	Target
 	// Listen is the TCP address for /metrics and /healthz. If empty, none is opened.
 	Listen string
-	// Handover evicts pods from the bridge once the provider is complete.
+	// Handover evicts pods from the bridge once the provider is ready.
 	Handover bool
 	// Taint keeps a NoSchedule taint on the node while the provider is not complete.
 	Taint bool
+	// Repel keeps pods from a node that would refuse them, except those that a
+	// NotReady node would get. Taint overrides it.
+	Repel bool
+	// TaintKey replaces the default key of either's taint.
+	TaintKey string
+	// Setup, if set, is carried out first.
+	Setup *Setup
 	// Log defaults to slog's default logger.
 	Log *slog.Logger
 }
@@ -55,6 +66,14 @@ func (t Target) onNode(work func() error) error {
 		return OnHost(work)
 	}
 	return work()
+}
+
+func (t Target) locate() (layout *install.Layout, err error) {
+	err = t.onNode(func() error {
+		layout, err = install.Locate(t.Hints)
+		return err
+	})
+	return layout, err
 }
 
 func (t Target) connect() (*kube.Client, error) {
@@ -89,7 +108,15 @@ func Run(ctx context.Context, opts Options) error {
 	onNode := func(loop func(context.Context) error) {
 		group.Go(func() error { return opts.onNode(func() error { return loop(ctx) }) })
 	}
-	onNode(newObserver(opts.Hints, board, metrics, log).run)
+	if opts.Setup != nil {
+		// /healthz answers only after this, so a roll-out waits for the attempt but not for its success.
+		p := &preparer{opts: opts, board: board, log: log}
+		p.attempt(ctx)
+		group.Go(func() error { return p.run(ctx) })
+	}
+	observer := newObserver(opts.Hints, board, metrics, log)
+	observer.mustStart = opts.Setup != nil
+	onNode(observer.run)
 	onNode(newReplayer(board, log).run)
 	group.Go(func() error { return newReporter(opts, board, metrics, log).run(ctx) })
 	if opts.Handover {

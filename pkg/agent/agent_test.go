@@ -13,6 +13,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/cni-backstop/backstop/pkg/install"
+	"github.com/cni-backstop/backstop/pkg/internal/noun/calllog"
+	"github.com/cni-backstop/backstop/pkg/internal/noun/settings"
 	"github.com/cni-backstop/backstop/pkg/node"
 )
 
@@ -23,7 +25,7 @@ var (
 )
 
 func installed(status node.Status) *snapshot {
-	return &snapshot{installed: true, status: &status, addError: "agent down"}
+	return &snapshot{installed: true, layout: &install.Layout{}, config: settings.Default(), status: &status, addError: "agent down"}
 }
 
 func TestReport(t *testing.T) {
@@ -37,8 +39,9 @@ func TestReport(t *testing.T) {
 		"ProviderFailing":      {installed(node.Status{Provider: failing}), "False", "agent down", false},
 		"ProviderMissing":      {installed(node.Status{Provider: missing}), "False", "no conf", true},
 		"ProviderBroken":       {installed(node.Status{Provider: node.Provider{State: node.ProviderBroken, Reason: "line 2"}}), "False", "line 2", true},
-		"BackstopFilesMissing": {&snapshot{installed: true, missing: []string{"/conf"}}, "Unknown", "/conf", false},
-		"BackstopUnreadable":   {&snapshot{installed: true, err: errors.New("bad key")}, "Unknown", "bad key", false},
+		"BackstopFilesMissing": {&snapshot{installed: true, layout: &install.Layout{}, missing: []string{"/conf"}}, "Unknown", "/conf", false},
+		"BackstopUnreadable":   {&snapshot{installed: true, layout: &install.Layout{}, err: errors.New("bad key")}, "Unknown", "bad key", false},
+		"BackstopDisabled":     {&snapshot{installed: true, layout: &install.Layout{Disabled: true}}, "Unknown", "disabled", false},
 		"BackstopNotInstalled": {&snapshot{layout: &install.Layout{Conflist: "/conf"}}, "", "/conf", false},
 	} {
 		got := tc.snapshot.report()
@@ -93,6 +96,58 @@ func TestStrandedPods(t *testing.T) {
 		if !slices.Equal(got, want) {
 			t.Errorf("with all=%t the stranded pods are %q, want %q", all, got, want)
 		}
+	}
+}
+
+func TestARefusalShowsButStopsNoHandover(t *testing.T) {
+	s := installed(node.Status{Provider: acme})
+	s.setup = setupState{reason: "BackstopUninstallRefused", refusal: "pods are on the bridge"}
+	if r := s.report(); r.status != corev1.ConditionUnknown || r.message != s.setup.refusal || s.obstacle() != "" {
+		t.Errorf("report = %+v, obstacle = %q", r, s.obstacle())
+	}
+}
+
+func TestOnlyAnADDAfterTheLastStrandedPodIsProof(t *testing.T) {
+	at := func(second int64, via, network string) node.Attachment {
+		return node.Attachment{Pod: "ns/a", IfName: "eth0", Via: via, Network: network, Plugins: []string{"acme"}, Created: time.Unix(second, 0)}
+	}
+	bridge := at(10, node.ViaFallback, "backstop-fallback")
+	for name, tc := range map[string]struct {
+		pod  node.Attachment
+		log  calllog.Entry
+		want bool
+	}{
+		"nothing":                   {},
+		"a later pod":               {pod: at(11, node.ViaProvider, "acme"), want: true},
+		"an earlier pod":            {pod: at(9, node.ViaProvider, "acme")},
+		"another provider's pod":    {pod: at(11, node.ViaProvider, "old")},
+		"a later ADD":               {log: calllog.Entry{Network: "acme", Time: time.Unix(11, 0)}, want: true},
+		"an ADD in the same second": {log: calllog.Entry{Network: "acme", Time: time.Unix(10, 5)}},
+		"another provider's ADD":    {log: calllog.Entry{Network: "old", Time: time.Unix(11, 0)}},
+	} {
+		s := installed(node.Status{Provider: acme, Attachments: []node.Attachment{bridge, tc.pod}})
+		if s.served = tc.log; s.hasServed(false) != tc.want {
+			t.Errorf("%s: served = %t", name, !tc.want)
+		}
+	}
+}
+
+func TestOverlapsNameTheRangeAndTheOldProvider(t *testing.T) {
+	on := func(network, ip string) node.Attachment {
+		return node.Attachment{Pod: "ns/a", IfName: "eth0", Via: node.ViaProvider, Network: network, Plugins: []string{network}, IPs: []string{ip}}
+	}
+	s := installed(node.Status{Provider: acme, Attachments: []node.Attachment{on("old", "10.1.0.2"), on("old", "10.1.0.3"), on("acme", "10.2.0.2")}})
+	same, other := parsePrefixes([]string{"10.1.0.0/24"}), parsePrefixes([]string{"usePodCidr", "10.2.0.0/24"})
+	for want, got := range map[string][]string{
+		`"acme" uses 10.1.0.0/24, where 2 of the pods of "old"`: s.overlaps(same, nil),
+		`"acme" may use 10.1.0.0/24`:                            s.overlaps(nil, same),
+	} {
+		if len(got) != 1 || !strings.Contains(got[0], want) {
+			t.Errorf("warnings = %q, want one with %s", got, want)
+		}
+	}
+	if got := s.overlaps(other, same); got != nil {
+		t.Errorf("with a range of its own: %q", got)
 	}
 }
 

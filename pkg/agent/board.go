@@ -18,6 +18,7 @@ type board struct {
 
 	mu      sync.Mutex
 	latest  *snapshot
+	setup   setupState
 	changed chan struct{}
 }
 
@@ -28,8 +29,24 @@ func newBoard() *board {
 func (b *board) publish(s *snapshot) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
+	b.publishLocked(*s)
+}
+
+// amend sets what this and all later snapshots say of the Setup.
+func (b *board) amend(setup setupState) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.setup != setup {
+		if b.setup = setup; b.latest != nil {
+			b.publishLocked(*b.latest)
+		}
+	}
+}
+
+func (b *board) publishLocked(s snapshot) {
+	s.setup = b.setup
 	close(b.changed)
-	b.latest, b.changed = s, make(chan struct{})
+	b.latest, b.changed = &s, make(chan struct{})
 }
 
 // read returns the latest snapshot, nil before the first, and a channel that the next one closes.
@@ -56,6 +73,18 @@ func (b *board) follow(ctx context.Context, act func(*snapshot) time.Duration) {
 		case <-again:
 		}
 	}
+}
+
+// await returns once isMet holds for a snapshot, or ctx has ended.
+func (b *board) await(ctx context.Context, isMet func(*snapshot) bool) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	b.follow(ctx, func(s *snapshot) time.Duration {
+		if isMet(s) {
+			cancel()
+		}
+		return 0
+	})
 }
 
 func (b *board) announce(e kube.Event) {

@@ -14,6 +14,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/cni-backstop/backstop/pkg/internal/noun/calllog"
 	"github.com/cni-backstop/backstop/pkg/node"
@@ -24,6 +25,9 @@ const stale = 8 * resync
 
 var (
 	installedDesc = prometheus.NewDesc("backstop_installed", "Whether Backstop is installed.", nil, nil)
+	disabledDesc  = prometheus.NewDesc("backstop_disabled", "Whether Backstop is installed but out of the runtime's path.", nil, nil)
+	refusedDesc   = prometheus.NewDesc("backstop_setup_refused", "Whether the agent's latest install, disable or uninstall was refused.", nil, nil)
+	readyDesc     = prometheus.NewDesc("backstop_provider_ready", "Whether the provider is ready to serve a pod.", nil, nil)
 	missingDesc   = prometheus.NewDesc("backstop_missing_files", "Files of Backstop's that are gone and were not put back.", nil, nil)
 	stateDesc     = prometheus.NewDesc("backstop_provider_state", "1 for the state that the provider is in.", []string{"state"}, nil)
 	failingDesc   = prometheus.NewDesc("backstop_provider_failing", "Whether the provider's latest ADD failed.", nil, nil)
@@ -88,7 +92,9 @@ func oneIf(condition bool) float64 {
 
 // Describe implements [prometheus.Collector].
 func (m *metrics) Describe(out chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{installedDesc, missingDesc, stateDesc, failingDesc, podsDesc, debtsDesc, debtAgeDesc} {
+	for _, desc := range []*prometheus.Desc{
+		installedDesc, disabledDesc, refusedDesc, missingDesc, stateDesc, readyDesc, failingDesc, podsDesc, debtsDesc, debtAgeDesc,
+	} {
 		out <- desc
 	}
 }
@@ -103,6 +109,8 @@ func (m *metrics) Collect(out chan<- prometheus.Metric) {
 		out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, value, labels...)
 	}
 	gauge(installedDesc, oneIf(s.installed))
+	gauge(disabledDesc, oneIf(s.installed && s.layout.Disabled))
+	gauge(refusedDesc, oneIf(s.setup.refusal != ""))
 	gauge(missingDesc, float64(len(s.missing)))
 	if s.status == nil {
 		return
@@ -110,6 +118,7 @@ func (m *metrics) Collect(out chan<- prometheus.Metric) {
 	for _, state := range providerStates {
 		gauge(stateDesc, oneIf(state == s.status.Provider.State), state)
 	}
+	gauge(readyDesc, oneIf(s.providerReport().status == corev1.ConditionTrue))
 	gauge(failingDesc, oneIf(s.status.Provider.LastAddFailed))
 	gauge(debtsDesc, float64(len(s.status.Debts)))
 	var oldest int64

@@ -6,17 +6,26 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"math/rand/v2"
 	"slices"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/cni-backstop/backstop/pkg/internal/ctl/handover"
 	"github.com/cni-backstop/backstop/pkg/internal/ctl/kube"
 )
 
-// stepInterval is the least time between two steps, and so between two requests for the node's pods.
-const stepInterval = time.Second
+const (
+	// stepInterval is the least time between two steps, and so between two requests for the node's pods.
+	stepInterval = time.Second
+	// A node that waits for its turn asks again after a pause that doubles up to this.
+	maxTurnPause = 10 * time.Second
+
+	defaultLease = "kube-system/backstop-handover"
+)
 
 // mover carries out a handover, for the agent and for the one-off command alike.
 type mover struct {
@@ -28,6 +37,16 @@ type mover struct {
 	// told holds the Events that each pod has had, by container ID.
 	told map[string][]string
 	wait string
+
+	turns     kube.Turns
+	turnPause time.Duration
+	// isAlone says that the cluster has been told that this node takes no turns.
+	isAlone bool
+}
+
+func newMover(t Target, log *slog.Logger) *mover {
+	namespace, name, _ := strings.Cut(cmp.Or(t.Lease, defaultLease), "/")
+	return &mover{log: log, turns: kube.Turns{Namespace: namespace, Name: name, Count: t.NodesAtOnce}}
 }
 
 // progress is what one step found and did.
@@ -46,13 +65,27 @@ func (m *mover) step(ctx context.Context, s *snapshot) (progress, error) {
 	if err != nil {
 		return progress{}, err
 	}
-	node := handover.Node{Obstacle: s.obstacle(), Attachments: s.attachments(m.all), Pods: pods.Items}
+	node := handover.Node{
+		Obstacle: s.obstacle(), Served: s.hasServed(m.all), NoTrial: s.keepsNamedPods(),
+		Attachments: s.attachments(m.all), Pods: pods.Items,
+	}
+	if last := m.pacer.Last(); last != nil {
+		if node.Pending, err = m.pending(ctx, last.Namespace, node.Pods); err != nil {
+			return progress{}, err
+		}
+	}
 	p := progress{Step: m.pacer.Next(time.Now(), node), pods: pods, plan: handover.Plan(node.Attachments, node.Pods)}
+	if p.Step, err = m.takeTurn(ctx, p.Step); err != nil {
+		return progress{}, err
+	}
 	m.explain(ctx, p)
 	if p.Evict == nil {
 		return p, nil
 	}
 	entry := *p.Evict
+	if node.Pending, err = m.pending(ctx, entry.Object.Namespace, node.Pods); err != nil {
+		return p, err
+	}
 	switch err := m.client.Evict(ctx, entry.Object); {
 	case err == nil:
 		m.pacer.Evicted(entry, node)
@@ -66,7 +99,54 @@ func (m *mover) step(ctx context.Context, s *snapshot) (progress, error) {
 	return p, nil
 }
 
-// explain says which pods stay, and why a handover has paused.
+// pending lists the pods that have not started. A kubelet may see only its own.
+func (m *mover) pending(ctx context.Context, namespace string, own []corev1.Pod) (pods []corev1.Pod, err error) {
+	if !m.isAlone {
+		if pods, err = m.client.PendingPods(ctx, namespace); !apierrors.IsForbidden(err) {
+			return pods, err
+		}
+	}
+	return slices.DeleteFunc(slices.Clone(own), func(pod corev1.Pod) bool { return pod.Status.Phase != corev1.PodPending }), nil
+}
+
+// takeTurn holds the Lease for as long as step needs it, and turns an eviction
+// into a wait while another node has it.
+func (m *mover) takeTurn(ctx context.Context, step handover.Step) (handover.Step, error) {
+	if step.Evict == nil && (!step.KeepTurn || m.isAlone) {
+		m.turnPause = 0
+		m.endTurn(ctx)
+		return step, nil
+	}
+	holder, err := m.turns.Take(ctx, m.client, time.Now())
+	wasAlone := m.isAlone
+	if m.isAlone = errors.Is(err, kube.ErrNoLease); m.isAlone {
+		if !wasAlone {
+			m.record(ctx, kube.Event{Reason: "HandoverWithoutLease", Message: "This node does not wait for other nodes' handovers: " + err.Error()})
+		}
+		return step, nil
+	}
+	if holder == "" || step.Evict == nil {
+		m.turnPause = 0
+		return step, err
+	}
+	m.turnPause = min(max(2*m.turnPause, stepInterval), maxTurnPause)
+	return handover.Step{Wait: "it is the turn of " + holder, Recheck: m.turnPause + rand.N(m.turnPause/2)}, nil
+}
+
+// endTurn also works once ctx has ended, so that a node that stops holds up no other.
+func (m *mover) endTurn(ctx context.Context) {
+	const patience = 5 * time.Second
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), patience)
+	defer cancel()
+	if m.client == nil {
+		return
+	}
+	if err := m.turns.Release(ctx, m.client); err != nil {
+		m.log.Warn("the turn is left to lapse", "error", err)
+	}
+}
+
+// explain says which pods stay, and what the handover waits for.
 func (m *mover) explain(ctx context.Context, p progress) {
 	told := map[string][]string{}
 	for _, entry := range p.plan {
@@ -79,8 +159,12 @@ func (m *mover) explain(ctx context.Context, p progress) {
 			m.tell(ctx, entry, "HandoverSkipped", false, fmt.Sprintf("Stays on network %q: %s", entry.Network, entry.Stay))
 		}
 	}
-	if p.Paused && p.Wait != m.wait {
+	switch {
+	case p.Wait == m.wait || p.Wait == "":
+	case p.Paused:
 		m.record(ctx, kube.Event{Warning: true, Reason: "HandoverPaused", Message: "Handover is paused: " + p.Wait})
+	default:
+		m.log.Info("Handover waits: " + p.Wait)
 	}
 	m.wait = p.Wait
 }
@@ -105,16 +189,15 @@ func (m *mover) record(ctx context.Context, e kube.Event) {
 }
 
 // keepHandingOver is the agent's loop. It asks the API server for nothing unless
-// the provider is complete and the bridge has pods.
+// the provider is complete and the bridge has pods, or an eviction is under way.
 func keepHandingOver(ctx context.Context, target Target, b *board, metrics *metrics, log *slog.Logger) error {
-	m, problems := &mover{log: log}, trouble{log: log, job: "hand pods over"}
+	m, problems := newMover(target, log), trouble{log: log, job: "hand pods over"}
+	defer m.endTurn(ctx)
 	b.follow(ctx, func(s *snapshot) time.Duration {
 		if !s.isComplete() {
-			// Pods that get the bridge from now on are no sign of a futile handover.
-			m.pacer = handover.Pacer{}
-			return 0
+			m.pacer.Interrupt()
 		}
-		if !s.hasPodsOnBridge() && m.wait == "" {
+		if hasWork := s.isComplete() && (s.hasPodsOnBridge() || m.wait != ""); !hasWork && !m.turns.IsHeld() {
 			return 0
 		}
 		p, err := m.connectAndStep(ctx, target, s)
@@ -136,7 +219,7 @@ func (m *mover) connectAndStep(ctx context.Context, target Target, s *snapshot) 
 			return p, err
 		}
 	}
-	if p, err = m.step(ctx, s); err != nil {
+	if p, err = m.step(ctx, s); err != nil && ctx.Err() == nil {
 		m.client = nil
 	}
 	return p, err
@@ -145,17 +228,18 @@ func (m *mover) connectAndStep(ctx context.Context, target Target, s *snapshot) 
 // awaitChange returns when a pod of this node changes, say by losing its
 // annotation, when the node's sandboxes or provider do, or when a recheck is due.
 func (m *mover) awaitChange(ctx context.Context, b *board, since *snapshot, last progress) {
-	if !since.hasPodsOnBridge() {
+	if !since.hasPodsOnBridge() && last.Recheck == 0 {
 		return
 	}
 	ctx, cancel := context.WithTimeout(ctx, cmp.Or(last.Recheck, reassert))
 	defer cancel()
-	go b.follow(ctx, func(s *snapshot) time.Duration {
-		if s.obstacle() != since.obstacle() || !slices.Equal(s.attachments(false), since.attachments(false)) {
-			cancel()
-		}
-		return 0
-	})
+	go func() {
+		defer cancel()
+		b.await(ctx, func(s *snapshot) bool {
+			return s.obstacle() != since.obstacle() || s.hasServed(false) != since.hasServed(false) ||
+				!slices.Equal(s.attachments(false), since.attachments(false))
+		})
+	}()
 	if !m.client.AwaitPodChange(ctx, last.pods) {
 		sleep(ctx, resync)
 	}

@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"os"
+	"path/filepath"
 	"slices"
 	"time"
 
@@ -30,6 +32,8 @@ type observer struct {
 	restorer restorer
 	folders  folders
 	watching trouble
+	// mustStart keeps the agent running, to report a refusal, on a node whose folders cannot be found.
+	mustStart bool
 
 	layout  *install.Layout
 	located time.Time
@@ -38,6 +42,8 @@ type observer struct {
 	calls  *calllog.Reader
 	// addError is the error of the provider's latest failed ADD.
 	addError string
+	// served is the latest ADD that a provider served.
+	served calllog.Entry
 	// started is when the present reading of the log began. Earlier calls are not counted.
 	started time.Time
 }
@@ -52,7 +58,10 @@ func newObserver(hints install.Hints, b *board, m *metrics, log *slog.Logger) *o
 
 func (o *observer) run(ctx context.Context) (err error) {
 	if o.layout, err = install.Locate(o.hints); err != nil {
-		return err
+		if !o.mustStart {
+			return err
+		}
+		o.layout = &install.Layout{}
 	}
 	if o.folders.Watcher, err = fsnotify.NewWatcher(); err != nil {
 		return fmt.Errorf("watch the CNI folders (is fs.inotify.max_user_instances used up?): %w", err)
@@ -67,7 +76,8 @@ func (o *observer) run(ctx context.Context) (err error) {
 		s = o.look()
 		o.watching.note(o.folders.watch(s.watchedPaths()))
 		o.board.publish(s)
-		if now := s.report(); now != said {
+		published, _ := o.board.read()
+		if now := published.report(); now != said {
 			said = now
 			o.log.Info(now.message, "reason", now.reason)
 		}
@@ -88,7 +98,7 @@ func (o *observer) look() *snapshot {
 	missing := o.restorer.restore(o.keeper)
 	o.readCalls()
 	s := takeSnapshot(o.layout)
-	s.missing, s.addError = missing, o.addError
+	s.missing, s.addError, s.served = missing, o.addError, o.served
 	s.installed = s.installed || len(missing) > 0
 	if !s.installed || s.config != nil && s.config.StateDir != o.layout.StateDir {
 		o.release()
@@ -96,10 +106,12 @@ func (o *observer) look() *snapshot {
 	return s
 }
 
-// hasMoved reports whether Backstop is now installed in other folders. What the
-// installer took from the old ones must not be put back.
+// hasMoved reports whether Backstop is now installed in other folders, or was
+// disabled or enabled. What the installer took away must not be put back.
 func (o *observer) hasMoved() bool {
-	if len(o.keeper.Missing()) == 0 && time.Since(o.located) < tidyInterval {
+	_, confErr := os.Stat(o.layout.Conflist)
+	_, pluginErr := os.Stat(o.layout.Plugin)
+	if confErr == nil && pluginErr == nil && time.Since(o.located) < tidyInterval {
 		return false
 	}
 	o.located = time.Now()
@@ -132,6 +144,9 @@ func (o *observer) readCalls() (changed bool) {
 		if e.Verb == "ADD" && e.Via == node.ViaProvider && e.Outcome == calllog.Failed {
 			o.addError = e.Error
 		}
+		if e.Verb == "ADD" && e.Via == node.ViaProvider && e.Outcome == calllog.OK {
+			o.served = e
+		}
 		if e.Time.After(o.started) {
 			o.metrics.count(e)
 		}
@@ -153,7 +168,9 @@ func (o *observer) awaitChange(ctx context.Context) {
 		case <-o.folders.Errors: // Events were lost.
 		case event := <-o.folders.Events:
 			changed = o.folders.concerns(event.Name)
-			if o.calls != nil && event.Name == calllog.Path(o.layout.StateDir) {
+			// Whatever changes the state also writes to the log. Locks and the like,
+			// which the agent's own passes touch, must not wake it.
+			if o.calls != nil && filepath.Dir(event.Name) == o.layout.StateDir && event.Name != o.layout.Conflist {
 				changed = o.readCalls()
 			}
 		}

@@ -13,7 +13,6 @@ import (
 
 const (
 	conditionType = "CNIProviderReady"
-	taintKey      = "cni-backstop.github.io/no-provider"
 
 	// reassert is how often an unchanged report is checked against the Node, which
 	// may have been recreated, and how often a fault's Event is renewed.
@@ -37,10 +36,12 @@ type reporter struct {
 	board   *board
 	metrics *metrics
 	trouble trouble
+	tainter *tainter
 
-	client *kube.Client
-	sent   report
-	sentAt time.Time
+	client  *kube.Client
+	sent    report
+	tainted bool
+	sentAt  time.Time
 	// announced is the last report that got an Event, and unsent an Event to try again.
 	announced   report
 	announcedAt time.Time
@@ -48,12 +49,12 @@ type reporter struct {
 }
 
 func newReporter(opts Options, b *board, m *metrics, log *slog.Logger) *reporter {
-	return &reporter{opts: opts, board: b, metrics: m, trouble: trouble{log: log, job: "report to the API server"}}
+	return &reporter{opts: opts, board: b, metrics: m, tainter: newTainter(opts, log), trouble: trouble{log: log, job: "report to the API server"}}
 }
 
 func (r *reporter) run(ctx context.Context) error {
 	r.board.follow(ctx, func(s *snapshot) time.Duration {
-		err := r.send(ctx, s.report())
+		err := r.send(ctx, s)
 		r.metrics.setReporting(err == nil)
 		pause := r.trouble.note(err)
 		if err == nil {
@@ -68,29 +69,35 @@ func (r *reporter) run(ctx context.Context) error {
 	return nil
 }
 
-func (r *reporter) send(ctx context.Context, now report) (err error) {
+func (r *reporter) send(ctx context.Context, s *snapshot) (err error) {
 	if r.client == nil {
 		if r.client, err = r.opts.connect(); err != nil {
 			return err
 		}
 	}
-	if now != r.sent || time.Since(r.sentAt) >= reassert {
-		if err = r.updateNode(ctx, now); err == nil {
-			r.sent, r.sentAt = now, time.Now()
+	now := s.report()
+	tainted, searchErr := r.tainter.isWanted(ctx, r.client, s, time.Now())
+	if now != r.sent || tainted != r.tainted || time.Since(r.sentAt) >= reassert {
+		if err = r.updateNode(ctx, now, tainted); err == nil {
+			r.sent, r.tainted, r.sentAt = now, tainted, time.Now()
 		} else {
 			r.sentAt = time.Time{}
 		}
 	}
-	return errors.Join(err, r.announce(ctx, now), r.flushEvents(ctx))
+	return errors.Join(searchErr, err, r.announce(ctx, now), r.flushEvents(ctx))
 }
 
-func (r *reporter) updateNode(ctx context.Context, now report) error {
+func (r *reporter) updateNode(ctx context.Context, now report, tainted bool) error {
 	node, err := r.client.Node(ctx)
 	if err != nil {
 		return err
 	}
+	var taints []corev1.Taint
+	if tainted {
+		taints = append(taints, r.tainter.taint)
+	}
 	// The taint goes first, while node is current. One that an earlier run left goes too.
-	taintErr := r.client.SetTaint(ctx, node, taintKey, r.opts.Taint && now.unschedulable)
+	taintErr := r.client.SetTaints(ctx, node, r.tainter.isOurs, taints...)
 	if now.status == "" {
 		return errors.Join(taintErr, r.client.RemoveCondition(ctx, node, conditionType))
 	}

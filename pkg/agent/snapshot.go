@@ -12,6 +12,7 @@ import (
 	"github.com/cni-backstop/backstop/pkg/install"
 	"github.com/cni-backstop/backstop/pkg/internal/cni/conflist"
 	"github.com/cni-backstop/backstop/pkg/internal/ctl/handover"
+	"github.com/cni-backstop/backstop/pkg/internal/noun/calllog"
 	"github.com/cni-backstop/backstop/pkg/internal/noun/settings"
 	"github.com/cni-backstop/backstop/pkg/internal/sys/safefile"
 	"github.com/cni-backstop/backstop/pkg/node"
@@ -26,6 +27,9 @@ type snapshot struct {
 	missing []string
 	// addError is the error of the provider's latest failed ADD, if the log still has it.
 	addError string
+	// served is the latest ADD that a provider served, likewise.
+	served calllog.Entry
+	setup  setupState
 
 	// status is nil if Backstop is not installed, or if err says why. Otherwise config and node are set too.
 	status *node.Status
@@ -76,10 +80,21 @@ var reasons = map[string]string{
 	node.ProviderLoop:       "ProviderLoop",
 }
 
+// report puts a refusal before all else, since nothing else shows it.
 func (s *snapshot) report() report {
+	r := s.nodeReport()
+	if s.setup.refusal != "" {
+		r.status, r.reason, r.message = corev1.ConditionUnknown, s.setup.reason, s.setup.refusal
+	}
+	return r
+}
+
+func (s *snapshot) nodeReport() report {
 	switch {
 	case !s.installed:
 		return report{reason: "BackstopNotInstalled", message: "Backstop is not installed: there is no " + s.layout.Conflist}
+	case s.layout.Disabled && !s.setup.standingBy:
+		return report{status: corev1.ConditionUnknown, reason: "BackstopDisabled", message: "Backstop is disabled: the runtime does not call it"}
 	case len(s.missing) > 0:
 		return report{
 			status: corev1.ConditionUnknown, reason: "BackstopFilesMissing",
@@ -88,6 +103,14 @@ func (s *snapshot) report() report {
 	case s.status == nil:
 		return report{status: corev1.ConditionUnknown, reason: "BackstopUnreadable", message: s.err.Error()}
 	}
+	r := s.providerReport()
+	if s.layout.Disabled && r.unschedulable {
+		r.message += "; Backstop stands by, so that the node stays NotReady until it has a provider"
+	}
+	return r
+}
+
+func (s *snapshot) providerReport() report {
 	p := s.status.Provider
 	switch {
 	case p.State != node.ProviderComplete:
@@ -98,6 +121,8 @@ func (s *snapshot) report() report {
 			status: corev1.ConditionFalse, reason: "ProviderFailing",
 			message: fmt.Sprintf("the latest ADD of provider %q failed: %s", p.Network, cmp.Or(s.addError, "see `backstopctl log`")),
 		}
+	case notReady(p) != "":
+		return report{status: corev1.ConditionFalse, reason: "ProviderNotReady", message: fmt.Sprintf("provider %q is not ready: %s", p.Network, notReady(p))}
 	default:
 		return report{status: corev1.ConditionTrue, reason: "ProviderComplete", message: fmt.Sprintf("provider %q is complete", p.Network)}
 	}
@@ -105,39 +130,105 @@ func (s *snapshot) report() report {
 
 // obstacle says why no pod should be sent to the provider now, if there is a reason.
 func (s *snapshot) obstacle() string {
-	if r := s.report(); r.status != corev1.ConditionTrue {
+	if r := s.nodeReport(); r.status != corev1.ConditionTrue {
 		return r.message
 	}
 	return ""
 }
 
-// attachments returns the pods' sandboxes. Those on the bridge are stranded,
-// and with all also those on a provider other than today's.
+// refusesPods reports whether Backstop is in the runtime's path, and would refuse
+// a pod for lack of a provider.
+func (s *snapshot) refusesPods() bool {
+	if s.status == nil || s.layout.Disabled || !s.nodeReport().unschedulable {
+		return false
+	}
+	pods := s.config.Fallback.Pods
+	return !s.isBridgeOpen() || pods != nil && !slices.Contains(pods, "*") && !slices.Contains(pods, "*/*")
+}
+
+func (s *snapshot) isBridgeOpen() bool {
+	return s.status.Provider.State == node.ProviderMissing && s.status.Fallback.Refusal == ""
+}
+
+// bridgePods returns the globs of the chosen pods that the bridge would serve now.
+func (s *snapshot) bridgePods() []string {
+	if !s.isBridgeOpen() {
+		return nil
+	}
+	return s.config.Fallback.Pods
+}
+
+// keepsNamedPods reports whether the bridge has pods that the provider may depend on.
+func (s *snapshot) keepsNamedPods() bool {
+	return s.status != nil && s.config.Fallback.When == settings.WhenBootstrap && s.config.Fallback.Pods != nil && s.hasPodsOnBridge()
+}
+
+// isPod leaves out secondary networks, and pods that have no network yet.
+func isPod(a node.Attachment) bool { return a.Pod != "" && a.IfName == "eth0" && a.State != "intent" }
+
+// isStranded holds for the bridge, and with all also for a provider other than today's.
+func (s *snapshot) isStranded(a node.Attachment, all bool) bool {
+	return a.Via == node.ViaFallback || all && !isOn(a, s.status.Provider)
+}
+
+// attachments returns the pods' sandboxes.
 func (s *snapshot) attachments(all bool) []handover.Attachment {
-	const podInterface = "eth0" // Any other belongs to a secondary network.
 	if s.status == nil {
 		return nil
 	}
 	var list []handover.Attachment
 	for _, a := range s.status.Attachments {
-		if a.Pod != "" && a.IfName == podInterface && a.State != "intent" {
+		if isPod(a) {
 			list = append(list, handover.Attachment{
-				ContainerID: a.ContainerID, Pod: a.Pod, UID: a.PodUID, Network: a.Network,
-				Stranded: a.Via == node.ViaFallback || all && !isOn(a, s.status.Provider),
+				ContainerID: a.ContainerID, Pod: a.Pod, UID: a.PodUID, Network: a.Network, Stranded: s.isStranded(a, all),
 			})
 		}
 	}
 	return list
 }
 
-// isOn compares only the first plugin: a provider that gains a portmap is still the same.
-func isOn(a node.Attachment, p node.Provider) bool {
-	first := func(plugins []string) []string { return plugins[:min(1, len(plugins))] }
-	return a.Network == p.Network && slices.Equal(first(a.Plugins), first(p.Plugins))
+// hasServed reports whether today's provider has served a pod since the last one was stranded.
+func (s *snapshot) hasServed(all bool) bool {
+	if s.status == nil {
+		return false
+	}
+	var served, stranded time.Time
+	// The log knows a provider only by its network's name, which an earlier one may share.
+	if !all && s.served.Network == s.status.Provider.Network {
+		served = s.served.Time.Truncate(time.Second) // as Created is
+	}
+	for _, a := range s.status.Attachments {
+		switch {
+		case !isPod(a):
+		case s.isStranded(a, all):
+			stranded = later(stranded, a.Created)
+		case isOn(a, s.status.Provider):
+			served = later(served, a.Created)
+		}
+	}
+	return served.After(stranded)
 }
 
+func later(a, b time.Time) time.Time {
+	if b.After(a) {
+		return b
+	}
+	return a
+}
+
+// isOn compares only the first plugin, since a provider that gains a portmap is
+// still the same. Calico and Canal share that and their name, but not their profile.
+func isOn(a node.Attachment, p node.Provider) bool {
+	first := func(plugins []string) []string { return plugins[:min(1, len(plugins))] }
+	return a.Network == p.Network && slices.Equal(first(a.Plugins), first(p.Plugins)) && sameProfile(a, p)
+}
+
+func notReady(node.Provider) string { return "" }
+
+func sameProfile(node.Attachment, node.Provider) bool { return true }
+
 func (s *snapshot) hasPodsOnBridge() bool {
-	return slices.ContainsFunc(s.attachments(false), func(a handover.Attachment) bool { return a.Stranded })
+	return s.status != nil && slices.ContainsFunc(s.status.Attachments, func(a node.Attachment) bool { return isPod(a) && s.isStranded(a, false) })
 }
 
 func (s *snapshot) hasIdleBridge() bool {

@@ -148,3 +148,37 @@ func TestOnHostLeavesTheContainersNamespaces(t *testing.T) {
 		t.Errorf("the node's conf did not change:\n%s", conf)
 	}
 }
+
+func TestAgentRestoresAPluginThatAnUpgradeRemoved(t *testing.T) {
+	n := newNode(t)
+	n.Run(t, "mkdir", "-p", "/run/systemd/system")
+	n.Run(t, n.ctl, "install", "--plugin", built(t, binaries.Backstop))
+	upgrade := func() {
+		n.Run(t, "sh", "-ec", `mkdir "$0.new"; mv "$0" "$0.old"; mv -T "$0.new" "$0" || true; rm -rf "$0.old" "$0.new"`, lab.BinDir)
+	}
+	podsStart := func(name string) {
+		n.awaitFile(lab.BinDir+"/backstop", true)
+		n.awaitFile(lab.BinDir+"/loopback", true)
+		n.stop(n.run(name, "198.1"))
+	}
+	// With a plugin beside it, backstopctl would need no spare.
+	n.Run(t, "install", "-D", n.ctl, "/opt/alone/backstopctl")
+	n.ctl = "/opt/alone/backstopctl"
+	upgrade()
+	n.startAgent()
+	podsStart("before-the-agent")
+	upgrade()
+	podsStart("under-the-agent")
+}
+
+func TestAgentOutlivesARefusalAndTriesAgain(t *testing.T) {
+	n := newNode(t)
+	pod := n.run("on-the-bridge", "198.1")
+	n.Daemon(t, n.ctl, "agent", "--ensure=uninstalled")
+	n.awaitMetrics("backstop_setup_refused 1", "backstop_installed 1")
+
+	n.stop(pod)
+	n.awaitMetrics("backstop_setup_refused 0", "backstop_installed 0")
+	n.awaitFile(lab.BinDir+"/backstop", false)
+	n.awaitFile("/var/lib/cni/backstop", false)
+}

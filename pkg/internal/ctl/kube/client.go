@@ -1,6 +1,6 @@
 // Package kube is the little of the Kubernetes API that the agent uses: one
-// Node, its pods, Events and evictions. It registers only those types, because
-// the generated clientset would double the program's size and idle memory.
+// Node, its pods, Events, evictions and Leases. It registers only those types,
+// because the generated clientset would double the program's size and idle memory.
 package kube
 
 import (
@@ -9,6 +9,7 @@ import (
 	"os"
 	"time"
 
+	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -48,11 +49,13 @@ func Connect(kubeconfig, node string) (*Client, error) {
 		return nil, fmt.Errorf("load Kubernetes credentials: %w", err)
 	}
 	scheme := runtime.NewScheme()
-	if err := errors.Join(corev1.AddToScheme(scheme), policyv1.AddToScheme(scheme)); err != nil {
+	if err := errors.Join(corev1.AddToScheme(scheme), policyv1.AddToScheme(scheme), coordinationv1.AddToScheme(scheme)); err != nil {
 		return nil, err
 	}
 	config.APIPath, config.GroupVersion = "/api", &corev1.SchemeGroupVersion
 	config.NegotiatedSerializer = serializer.NewCodecFactory(scheme).WithoutConversion()
+	// The default of 5 a second would hold up a step of a handover, and take minutes over a large cluster's Nodes.
+	config.QPS, config.Burst = 50, 50
 	config.UserAgent = component + "/" + buildinfo.Version
 	api, err := rest.RESTClientFor(config)
 	if err != nil {
@@ -60,6 +63,9 @@ func Connect(kubeconfig, node string) (*Client, error) {
 	}
 	return &Client{api: api, node: node}, nil
 }
+
+// For returns a client with the same credentials that speaks for another node.
+func (c *Client) For(node string) *Client { return &Client{api: c.api, node: node} }
 
 func credentials(kubeconfig string) (*rest.Config, error) {
 	if kubeconfig != "" {

@@ -20,14 +20,19 @@ import (
 func connect(t *testing.T, code int, answer string) (*Client, *[]string) {
 	t.Helper()
 	var requests []string
-	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	return serve(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		body, _ := io.ReadAll(r.Body)
 		requests = append(requests, fmt.Sprintf("%s %s %s", r.Method, r.URL, body))
 		w.Header().Set("Content-Type", "application/json")
 		w.Header().Set("Retry-After", "1")
 		w.WriteHeader(code)
 		fmt.Fprint(w, answer)
-	}))
+	})), &requests
+}
+
+func serve(t *testing.T, handler http.Handler) *Client {
+	t.Helper()
+	server := httptest.NewServer(handler)
 	t.Cleanup(server.Close)
 	path := filepath.Join(t.TempDir(), "kubeconfig")
 	config := fmt.Sprintf("current-context: c\ncontexts: [{name: c, context: {cluster: c}}]\nclusters: [{name: c, cluster: {server: %q}}]", server.URL)
@@ -38,7 +43,7 @@ func connect(t *testing.T, code int, answer string) (*Client, *[]string) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	return client, &requests
+	return client
 }
 
 func wantOne(t *testing.T, requests *[]string, parts ...string) {
@@ -87,13 +92,13 @@ func TestNodeIsWrittenOnlyOnChangeAndKeepsWhatOthersSet(t *testing.T) {
 		Spec:       corev1.NodeSpec{Taints: []corev1.Taint{{Key: "theirs", Effect: corev1.TaintEffectNoSchedule}}},
 		Status:     corev1.NodeStatus{Conditions: []corev1.NodeCondition{have}},
 	}
-	ctx := t.Context()
-	err := errors.Join(client.SetCondition(ctx, node, have), client.RemoveCondition(ctx, node, "Other"), client.SetTaint(ctx, node, "ours", false))
+	ctx, isOurs := t.Context(), func(t corev1.Taint) bool { return t.Key == "ours" }
+	err := errors.Join(client.SetCondition(ctx, node, have), client.RemoveCondition(ctx, node, "Other"), client.SetTaints(ctx, node, isOurs))
 	if err != nil || len(*requests) > 0 {
 		t.Fatalf("with nothing to change: %v, requests %q", err, *requests)
 	}
 
-	err = client.SetTaint(ctx, node, "ours", true)
+	err = client.SetTaints(ctx, node, isOurs, corev1.Taint{Key: "ours"})
 	wantOne(t, requests, `"resourceVersion":"7"`, `"theirs"`, `"ours"`)
 	*requests = nil
 	err = errors.Join(err, client.SetCondition(ctx, node, corev1.NodeCondition{Type: "Ours", Status: corev1.ConditionFalse, Reason: "B"}))

@@ -61,21 +61,23 @@ func (c *Client) patchCondition(ctx context.Context, entry any) error {
 	return nil
 }
 
-// SetTaint adds or removes a NoSchedule taint. Taints are replaced as a whole,
-// so it fails with a conflict if node is out of date.
-func (c *Client) SetTaint(ctx context.Context, node *corev1.Node, key string, present bool) error {
-	taint := corev1.Taint{Key: key, Effect: corev1.TaintEffectNoSchedule}
-	isOurs := func(t corev1.Taint) bool { return t.MatchTaint(&taint) }
-	if slices.ContainsFunc(node.Spec.Taints, isOurs) == present {
+// SetTaints makes want the only taints of node for which isOurs holds. Taints are
+// replaced as a whole, so it fails with a conflict if node is out of date.
+func (c *Client) SetTaints(ctx context.Context, node *corev1.Node, isOurs func(corev1.Taint) bool, want ...corev1.Taint) error {
+	var ours, others []corev1.Taint
+	for _, taint := range node.Spec.Taints {
+		if isOurs(taint) {
+			ours = append(ours, taint)
+		} else {
+			others = append(others, taint)
+		}
+	}
+	if slices.EqualFunc(ours, want, func(a, b corev1.Taint) bool { return a.MatchTaint(&b) }) {
 		return nil
 	}
-	taints := slices.DeleteFunc(slices.Clone(node.Spec.Taints), isOurs)
-	if present {
-		taints = append(taints, taint)
-	}
-	patch := object{"metadata": object{"resourceVersion": node.ResourceVersion}, "spec": object{"taints": taints}}
+	patch := object{"metadata": object{"resourceVersion": node.ResourceVersion}, "spec": object{"taints": append(others, want...)}}
 	if err := c.patchNode(ctx, patch); err != nil {
-		return fmt.Errorf("change the taint %s of Node %s: %w", key, c.node, err)
+		return fmt.Errorf("change the taints of Node %s: %w", c.node, err)
 	}
 	return nil
 }
