@@ -12,11 +12,14 @@ fallback:
   # unless you say so. To let chosen pods start before the provider does:
   #   when: bootstrap
   #   pods: ["kube-system/my-provider-operator-*"]
+  # with `readyFile: auto` below.
   when: never
+  # Empty means EVERY pod here. In Backstop's conf an empty list means none.
   pods: []
   excludePods: []
   hold: ""
 provider: ""
+# A path, or "auto": a known provider counts as missing until it has come up.
 readyFile: ""
 timeouts:
   add: ""
@@ -35,14 +38,25 @@ node:
 # More flags for `backstopctl install`, such as --fallback-mtu=1400.
 extraInstallArgs: []
 
+# Take Backstop out of the runtime's path at once, and keep it on the nodes. Unset, it is back.
+disabled: false
+
 # `helm uninstall` leaves the plugin on the nodes. Upgrade with this set first, to take it off.
+# With "force" it goes although pods or debts still need it.
 uninstall: false
 
 agent:
-  # Evict pods from the bridge once the provider is complete. Off, the agent may not read or evict pods.
+  # Evict pods from the bridge once the provider is ready. Off, the agent may not evict pods.
   handover: true
-  # Taint a node NoSchedule while its provider is not complete. On, the agent may patch Nodes.
+  # How many nodes may do so at a time.
+  nodesAtOnce: 1
+  # Keep pods from a node that has no provider and would refuse them, but let the
+  # provider's own come. On, the agent may patch Nodes, and list pods and DaemonSets.
+  repel: true
+  # Instead, taint a node whenever its provider is not complete, and make no exception.
   taint: false
+  # The key of either taint. With Karpenter, use one that starts with readiness.k8s.io/.
+  taintKey: ""
   # Metrics and health. The pod uses the host's network, so 0.0.0.0 opens the port on the node.
   listen:
     host: 127.0.0.1

@@ -5,7 +5,6 @@ package e2e
 import (
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -21,12 +20,18 @@ func (s *site) release() string { return "backstop-" + s.namespace }
 // helm installs or upgrades the chart on this site's node alone, and waits for its pod.
 func (s *site) helm(verb string, values ...string) {
 	s.t.Helper()
-	image := s.loadImage()
+	s.helmOn(`kubernetes\.io/hostname=`+s.Name, verb, values...)
+}
+
+// helmOn does so on the nodes with a label.
+func (s *site) helmOn(label, verb string, values ...string) {
+	s.t.Helper()
+	image := s.ImportImage(s.t, inRepository("bin/backstop-image.tar"))
 	colon := strings.LastIndex(image, ":")
 	args := []string{
 		verb, s.release(), inRepository("conf/chart"),
 		"--set-string", "image.repository=" + image[:colon], "--set-string", "image.tag=" + image[colon+1:],
-		"--set", `nodeSelector.kubernetes\.io/hostname=` + s.Name, "--set", "podLabels.app=backstop",
+		"--set", "nodeSelector." + label, "--set", "podLabels.app=backstop",
 	}
 	for _, value := range values {
 		args = append(args, "--set", value)
@@ -40,16 +45,11 @@ func (s *site) awaitRollout() {
 	s.kubectl("rollout", "status", "daemonset/"+s.release(), "--timeout", patience.String())
 }
 
-// loadImage loads what `make image` built, and returns its name.
-func (s *site) loadImage() string {
+// reconfigure changes some values of the release, and waits for its new pod.
+func (s *site) reconfigure(values string) {
 	s.t.Helper()
-	s.ImportImage(s.t, inRepository("bin/backstop-image.tar"))
-	names := strings.Fields(s.Run(s.t, "ctr", "--namespace", "k8s.io", "images", "list", "--quiet"))
-	i := slices.IndexFunc(names, func(name string) bool { return name != lab.BusyboxImage && !strings.Contains(name, "sha256:") })
-	if i < 0 {
-		s.t.Fatalf("Backstop's image is not among %q", names)
-	}
-	return names[i]
+	s.runHelm("upgrade", s.release(), inRepository("conf/chart"), "--reuse-values", "--set", values)
+	s.awaitRollout()
 }
 
 func (s *site) runHelm(args ...string) {
@@ -57,7 +57,7 @@ func (s *site) runHelm(args ...string) {
 	s.cluster.Host.Run(s.t, append([]string{"helm", "--kubeconfig", s.cluster.Kubeconfig, "--namespace", s.namespace}, args...)...)
 }
 
-// chartLifecycle: the chart is installed, upgraded and uninstalled under live pods.
+// chartLifecycle: the chart is installed, refused, disabled and uninstalled under live pods.
 func chartLifecycle(s *site) {
 	s.installReference("loopback")
 	s.installProvider()
@@ -65,48 +65,70 @@ func chartLifecycle(s *site) {
 	s.startPod("older")
 	older := s.awaitOnProvider("older")
 
-	s.helm("install")
+	s.helm("install", "extraInstallArgs={--fallback-mtu=much}")
+	s.awaitCondition(providerCondition, "Unknown BackstopInstallRefused", "--fallback-mtu")
+
+	s.helm("upgrade")
 	s.AwaitNetwork(s.t, "backstop")
 	s.must(contains(s.ReadFile(s.t, backstopConf), `"never"`))
 	s.awaitCondition(providerCondition, "True")
 	s.startPod("newer")
+	s.startPod("brief")
 	newer := s.awaitOnProvider("newer")
+	s.awaitOnProvider("brief")
 	s.must(contains(s.kubectl("exec", "daemonset/"+s.release(), "--", "/backstopctl", "on-host", "status"), s.namespace+"/newer"))
 	s.checkAccountIsConfined()
 
 	s.Remove(s.t, backstopConf, lab.BinDir+"/backstop")
 	s.awaitEvent(s.Name, "FilesRestored", backstopConf)
 
-	s.helm("upgrade", "fallback.when=missing", "fallback.hold=0s", "fallback.pods={"+s.namespace+"/dns-*}", "agent.taint=true")
-	s.checkChosenPodRidesOutAnAbsence()
+	s.reconfigure("disabled=true")
+	s.AwaitNetwork(s.t, "acme")
+	s.awaitCondition(providerCondition, "Unknown BackstopDisabled")
+	s.delete("brief")
+	s.await("a pod that Backstop attached is gone", s.gone("brief"))
 
-	s.runHelm("upgrade", s.release(), inRepository("conf/chart"), "--reuse-values", "--set", "uninstall=true")
-	s.awaitRollout()
-	s.await("the condition is gone", func() error {
-		if condition := s.condition(providerCondition); condition != "" {
-			return errors.New(condition)
-		}
-		return nil
-	})
+	s.reconfigure("disabled=false")
+	s.AwaitNetwork(s.t, "backstop")
+	s.awaitCondition(providerCondition, "True")
+
+	s.reconfigure("uninstall=true")
+	s.await("nothing of Backstop is left", s.hasNoTrace)
 	s.runHelm("uninstall", s.release())
-	if s.has(backstopConf) {
-		s.t.Fatal("Backstop's conf is still there")
-	}
 	s.AwaitNetwork(s.t, "acme")
 	for _, pod := range []corev1.Pod{older, newer} {
 		s.mustBeUntouched(pod)
 		s.awaitAPIService(pod)
 	}
-	s.kubectl("delete", "deployment", "dns")
 	s.delete("older", "newer")
-	s.await("all pods are gone", s.gone("older", "newer", "dns"))
-
-	// The binary and the runtime's cache entries were kept for the pods that Backstop had attached.
+	s.await("the pods that outlived the chart are gone", s.gone("older", "newer"))
 	_, err := s.ctl("uninstall")
 	s.must(err)
 	s.awaitNoLeak()
-	if s.has(lab.BinDir + "/backstop") {
-		s.t.Error("the plugin is still there")
+}
+
+// hasNoTrace is met when the Node has no taint or condition of Backstop's, and the node no file.
+func (s *site) hasNoTrace() error {
+	files := s.Run(s.t, "find", "/etc/cni", "-name", "*backstop*")
+	if left := files + s.condition(providerCondition); left != "" {
+		return errors.New(left)
+	}
+	return s.hasTaint("")()
+}
+
+// hasTaint is met when the node's taints, Kubernetes' own aside, are one with this key, or none for "".
+func (s *site) hasTaint(key string) func() error {
+	return func() error {
+		var keys []string
+		for _, taint := range s.node().Spec.Taints {
+			if !strings.HasPrefix(taint.Key, "node.kubernetes.io/") {
+				keys = append(keys, taint.Key)
+			}
+		}
+		if strings.Join(keys, " ") != key {
+			return fmt.Errorf("the taints are %q, want %q", keys, key)
+		}
+		return nil
 	}
 }
 
@@ -119,36 +141,91 @@ func (s *site) checkAccountIsConfined() {
 	for refusal, request := range map[string]*rest.Request{
 		`cannot delete resource "pods"`:  api.Delete().Namespace(s.namespace).Resource("pods").Name("older"),
 		`cannot list resource "secrets"`: api.Get().Namespace(s.namespace).Resource("secrets"),
-		`cannot patch resource "nodes"`:  patchNode(),
-		"only the Node that it runs on":  patchNode().SubResource("status"),
+		"only the Node that it runs on":  patchNode(),
+		"may change only the Node":       patchNode().SubResource("status"),
 	} {
 		request.SetHeader("Impersonate-User", "system:serviceaccount:"+s.namespace+":"+s.release())
 		s.await("the account is told: "+refusal, func() error { return contains(fmt.Sprint(request.Do(s.t.Context()).Error()), refusal) })
 	}
 }
 
-// checkChosenPodRidesOutAnAbsence takes the provider away and back, for the agent
-// to taint the node and to hand a pod over with its own service account.
-func (s *site) checkChosenPodRidesOutAnAbsence() {
-	tainted := func(want bool) func() error {
-		return func() error {
-			taints := s.node().Spec.Taints
-			if slices.ContainsFunc(taints, func(t corev1.Taint) bool { return t.Key == "cni-backstop.github.io/no-provider" }) != want {
-				return fmt.Errorf("the taints are %v", taints)
-			}
-			return nil
-		}
-	}
-	s.removeProvider()
-	s.await("the node is tainted", tainted(true))
+// chartChosenPods: a chosen pod rides out an absence on a tainted node, and another holds up the uninstall.
+func chartChosenPods(s *site) {
+	const ownKey = "readiness.k8s.io/cni"
+	s.helm("install", "fallback.when=missing", "fallback.hold=0s", "fallback.pods={"+s.namespace+"/dns*}", "agent.taint=true")
+	s.await("the node is tainted", s.hasTaint("cni-backstop.github.io/no-provider"))
 	s.startController("Deployment", "dns", bound)
+	s.startPod("dns-bare")
 	s.startPod("unchosen")
 	s.awaitOnBridge("dns")
+	bare := s.awaitOnBridge("dns-bare")
 	s.awaitEvent("unchosen", "FailedCreatePodSandBox", "fallback.pods")
 	s.delete("unchosen")
 
+	s.reconfigure("uninstall=true,agent.taintKey=" + ownKey)
+	s.awaitCondition(providerCondition, "Unknown BackstopUninstallRefused", "dns-bare")
+	s.await("the taint has the new key", s.hasTaint(ownKey))
+
+	// A node that refuses to uninstall still hands over, with the chart's own account.
 	s.installProvider()
-	s.await("the taint is gone", tainted(false))
+	s.await("the taint is gone", s.hasTaint(""))
 	s.awaitOnProvider("dns")
+	s.mustBeUntouched(bare)
+
+	s.reconfigure("uninstall=force")
+	s.AwaitNetwork(s.t, "acme")
+	s.delete("dns-bare")
+	s.await("the last pod on the bridge is gone", s.gone("dns-bare"))
+	s.await("nothing of Backstop is left", s.hasNoTrace)
 	s.await("the bridge is gone", s.hasNoBridge)
+}
+
+// likeAProvider gives a pod no more than a provider's may have.
+func likeAProvider(pod *corev1.PodTemplateSpec) {
+	pod.Spec.HostNetwork = true
+	pod.Spec.Tolerations = []corev1.Toleration{{Key: corev1.TaintNodeNotReady, Operator: corev1.TolerationOpExists}}
+}
+
+// chartRepels: with the chart's defaults a node without a provider gets the provider's pods and no others.
+func chartRepels(s *site) {
+	const key = "ignore-taint.cluster-autoscaler.kubernetes.io/cni-backstop-no-provider"
+	s.helm("install")
+	s.awaitCondition(providerCondition, "False ProviderMissing", "stands by")
+	s.startController("Deployment", "web")
+	s.startController("Deployment", "operator", likeAProvider)
+	s.await("the provider's operator runs", s.runsIn("operator", s.IP+"/32"))
+	s.mustBeUnscheduled("web")
+	s.must(errors.Join(contains(s.condition(corev1.NodeReady), "False", "cni plugin not initialized"), s.hasTaint("")()))
+	if s.has(backstopConf) {
+		s.t.Fatal("Backstop's conf is in place, and will make the node Ready")
+	}
+
+	s.installProvider()
+	s.AwaitNetwork(s.t, "backstop")
+	web := s.awaitOnProvider("web")
+
+	// Now a pod needs Backstop for its teardown, so the node stays Ready.
+	s.removeProvider()
+	s.await("the node is tainted", s.hasTaint(key))
+	s.startController("Deployment", "late")
+	s.mustBeUnscheduled("late")
+	s.kubectl("delete", "deployment", "late")
+	s.startController("DaemonSet", "acme", likeAProvider)
+	s.await("the provider's DaemonSet runs", s.runsIn("acme", s.IP+"/32"))
+	s.await("the node is tainted again", s.hasTaint(key))
+	s.mustBeUntouched(web)
+
+	s.runHelm("uninstall", s.release())
+	s.await("the agent is gone", s.gone("backstop"))
+	if err := s.hasTaint("")(); err != nil || s.condition(providerCondition) != "" {
+		s.t.Errorf("after helm uninstall: %v; the condition is %q", err, s.condition(providerCondition))
+	}
+}
+
+func (s *site) mustBeUnscheduled(app string) {
+	s.t.Helper()
+	s.awaitEvent(app, "FailedScheduling", "untolerated taint")
+	if node := s.pods(app)[0].Spec.NodeName; node != "" {
+		s.t.Fatalf("%s was scheduled to %s", app, node)
+	}
 }

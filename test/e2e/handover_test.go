@@ -9,8 +9,6 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-
-	"github.com/cni-backstop/backstop/test/internal/lab"
 )
 
 // twoNodes: a service with a pod on each of two nodes moves within its budget, and a Job is left alone.
@@ -35,6 +33,7 @@ func twoNodes(a *site) {
 	a.awaitEvent("web-a", "HandoverBlocked", "disruption budget")
 	b.awaitEvent("web-b", "HandoverBlocked", "disruption budget")
 	a.awaitEvent("batch", "HandoverSkipped", "Job")
+	a.awaitEvent(a.Name, "HandoverWithoutLease", "kube-system/backstop-handover")
 	plan, err := a.ctl("handover", "--dry-run")
 	a.must(errors.Join(err, contains(plan, webA.Name, job.Name, "left to finish")))
 	a.mustBeUntouched(webA)
@@ -56,8 +55,6 @@ func twoNodes(a *site) {
 	a.kubectl("exec", job.Name, "--", "touch", "/tmp/done")
 	a.kubectl("wait", "job/batch", "--for=condition=Complete", "--timeout", patience.String())
 	a.await("the first node's bridge is gone", a.hasNoBridge)
-
-	b.migrate("web-b")
 }
 
 func (s *site) setBudget(minAvailable int) {
@@ -67,19 +64,47 @@ func (s *site) setBudget(minAvailable int) {
  spec: {minAvailable: %d, selector: {matchLabels: {service: web}}}}`, s.namespace, minAvailable))
 }
 
-// migrate replaces the provider. Only `handover --all` moves the old one's pods.
-func (s *site) migrate(app string) {
-	const subnet = "10.245.0.0/24"
-	before := s.pods(app)[0]
-	s.WriteFile(s.t, lab.ConfDir+"/05-next.conflist", conflist("next", subnet))
-	_, err := s.ctl("handover")
-	s.must(err)
-	s.mustBeUntouched(before)
-
-	out, err := s.ctl("handover", "--all")
-	s.must(errors.Join(err, contains(out, before.Name)))
-	s.await(app+" runs on the next provider", s.runsIn(app, subnet))
-	if want := []string{"next/10.245.0.2"}; !slices.Equal(s.Leases(), want) {
-		s.t.Errorf("leases = %q, want %q", s.Leases(), want)
+// takingTurns: a provider that fails on one node costs the cluster one pod, and a
+// replacement that starts elsewhere is no proof of a provider.
+func takingTurns(a *site) {
+	b := a.withNode(a.Name + "-b")
+	inPool := func(pod *corev1.PodTemplateSpec) { pod.Spec.NodeSelector = map[string]string{"pool": a.namespace} }
+	a.kubectl("label", "node", a.Name, b.Name, "pool="+a.namespace)
+	b.ImportImage(b.t, inRepository("bin/backstop-image.tar"))
+	a.helmOn("pool="+a.namespace, "install", "fallback.when=missing")
+	a.kubectl("cordon", a.Name)
+	for _, app := range []string{"1", "2"} {
+		a.startController("Deployment", "pinned"+app, bound)
+		b.startController("Deployment", "free"+app, inPool)
 	}
+	a.awaitOnBridge("pinned1")
+	pinned2, free1, free2 := a.awaitOnBridge("pinned2"), b.awaitOnBridge("free1"), b.awaitOnBridge("free2")
+	a.kubectl("uncordon", a.Name)
+	a.kubectl("cordon", b.Name)
+
+	a.installReference(providerPlugins...)
+	a.WriteFile(a.t, providerConf, conflist("acme", "no subnet"))
+	a.awaitEvent(a.Name, "HandoverPaused", "replaces "+a.namespace+"/pinned1", "has no network")
+	b.installProvider()
+	b.await("the second node waits", func() error {
+		return contains(a.kubectl("logs", "--selector=app=backstop", "--tail=20"), "it is the turn of node "+a.Name)
+	})
+	a.mustBeUntouched(pinned2)
+	b.mustBeUntouched(free1)
+
+	a.installProvider()
+	a.awaitOnProvider("pinned1")
+	a.awaitOnProvider("pinned2")
+	a.awaitOnProvider("free1")
+	b.awaitEvent(b.Name, "HandoverPaused", "as a trial")
+	b.mustBeUntouched(free2)
+
+	b.startPod("proof")
+	a.awaitOnProvider("free2")
+	a.await("no Lease is left", func() error {
+		if leases := a.kubectl("get", "leases", "--output=name"); leases != "" {
+			return errors.New(leases)
+		}
+		return nil
+	})
 }

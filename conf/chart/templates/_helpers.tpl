@@ -12,18 +12,43 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- end }}
 
-{{- define "backstop.container" -}}
+{{/* `helm upgrade --reuse-values` leaves out the values that an earlier chart lacked, so these two have their defaults here too. */}}
+{{- define "backstop.repel" -}}
+{{- if ne (toString .Values.agent.repel) "false" }}true{{ end -}}
+{{- end }}
+
+{{- define "backstop.nodesAtOnce" -}}
+{{- default 1 .Values.agent.nodesAtOnce | int -}}
+{{- end }}
+
+{{/* An uninstall must be able to remove a taint that earlier values allowed. */}}
+{{- define "backstop.mayTaint" -}}
+{{- if or (include "backstop.repel" .) .Values.agent.taint .Values.uninstall }}true{{ end -}}
+{{- end }}
+
+{{- define "backstop.goal" -}}
+{{- if eq (toString .Values.uninstall) "force" }}force-uninstalled
+{{- else if .Values.uninstall }}uninstalled
+{{- else if .Values.disabled }}disabled
+{{- else }}installed
+{{- end -}}
+{{- end }}
+
+{{- define "backstop.image" -}}
 image: {{ printf "%s:%s" .Values.image.repository (default .Chart.AppVersion .Values.image.tag | toString) | quote }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}
 terminationMessagePolicy: FallbackToLogsOnError
-securityContext:
-  {{- if semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version }}
-  {{- toYaml .Values.securityContext | nindent 2 }}
-  {{- else }}
-  {{- toYaml (omit .Values.securityContext "appArmorProfile") | nindent 2 }}
-  {{- end }}
-resources:
-  {{- toYaml .Values.resources | nindent 2 }}
+{{- end }}
+
+{{- define "backstop.apiServerEnv" -}}
+{{- with .Values.agent.apiServer }}
+{{- if .host -}}
+- name: KUBERNETES_SERVICE_HOST
+  value: {{ quote .host }}
+- name: KUBERNETES_SERVICE_PORT
+  value: {{ quote .port }}
+{{- end }}
+{{- end }}
 {{- end }}
 
 {{- define "backstop.locationArgs" -}}
@@ -55,4 +80,13 @@ resources:
 - {{ quote . }}
 {{- end }}
 {{- end }}
+{{- end }}
+
+{{- define "backstop.health" -}}
+httpGet:
+  {{- if not (has .host (list "0.0.0.0" "::")) }}
+  host: {{ quote .host }}
+  {{- end }}
+  port: metrics
+  path: /healthz
 {{- end }}

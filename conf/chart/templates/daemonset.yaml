@@ -1,5 +1,4 @@
 {{- $listen := .Values.agent.listen -}}
-{{- $setup := ternary "uninstall" "install" .Values.uninstall -}}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -23,7 +22,6 @@ spec:
       annotations:
         kubectl.kubernetes.io/default-container: agent
         {{- if semverCompare "<1.30.0-0" .Capabilities.KubeVersion.Version }}
-        container.apparmor.security.beta.kubernetes.io/{{ $setup }}: unconfined
         container.apparmor.security.beta.kubernetes.io/agent: unconfined
         {{- end }}
         {{- with .Values.podAnnotations }}
@@ -42,42 +40,47 @@ spec:
       {{- toYaml (dict $key .) | nindent 6 }}
       {{- end }}
       {{- end }}
-      initContainers:
-        - name: {{ $setup }}
-          {{- include "backstop.container" . | nindent 10 }}
-          command: [/backstopctl, on-host, {{ $setup }}]
-          args:
-            {{- include "backstop.locationArgs" . | trim | nindent 12 }}
-            {{- if not .Values.uninstall }}
-            {{- include "backstop.settingArgs" . | trim | nindent 12 }}
-            {{- end }}
+      # The agent runs the installer itself: an init container that is refused would stall the roll-out.
       containers:
         - name: agent
-          {{- include "backstop.container" . | nindent 10 }}
+          {{- include "backstop.image" . | nindent 10 }}
+          securityContext:
+            {{- if semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version }}
+            {{- toYaml .Values.securityContext | nindent 12 }}
+            {{- else }}
+            {{- toYaml (omit .Values.securityContext "appArmorProfile") | nindent 12 }}
+            {{- end }}
+          resources:
+            {{- toYaml .Values.resources | nindent 12 }}
           command: [/backstopctl, on-host, agent]
           args:
             - --listen={{ ternary (printf "[%s]" $listen.host) $listen.host (contains ":" $listen.host) }}:{{ $listen.port }}
             - --handover={{ .Values.agent.handover }}
+            - --repel={{ default "false" (include "backstop.repel" .) }}
             - --taint={{ .Values.agent.taint }}
+            - --taint-key={{ .Values.agent.taintKey }}
+            - --ensure={{ include "backstop.goal" . }}
             {{- include "backstop.locationArgs" . | trim | nindent 12 }}
+            - "--"
+            {{- include "backstop.settingArgs" . | trim | nindent 12 }}
+          # `on-host handover`, run in this container, reads these too.
           env:
             - name: NODE_NAME
               valueFrom:
                 fieldRef: {fieldPath: spec.nodeName}
-            {{- if .Values.agent.apiServer.host }}
-            - name: KUBERNETES_SERVICE_HOST
-              value: {{ quote .Values.agent.apiServer.host }}
-            - name: KUBERNETES_SERVICE_PORT
-              value: {{ quote .Values.agent.apiServer.port }}
-            {{- end }}
+            - name: BACKSTOP_LEASE
+              value: {{ .Release.Namespace }}/{{ include "backstop.name" . }}-handover
+            - name: BACKSTOP_NODES_AT_ONCE
+              value: {{ include "backstop.nodesAtOnce" . | quote }}
+            {{- include "backstop.apiServerEnv" . | nindent 12 }}
           ports:
             - {name: metrics, containerPort: {{ $listen.port }}}
+          # The agent answers once the installer has run, whatever the outcome.
+          startupProbe:
+            {{- include "backstop.health" $listen | nindent 12 }}
+            periodSeconds: 1
+            failureThreshold: 300
           livenessProbe:
-            httpGet:
-              {{- if not (has $listen.host (list "0.0.0.0" "::")) }}
-              host: {{ quote $listen.host }}
-              {{- end }}
-              port: metrics
-              path: /healthz
+            {{- include "backstop.health" $listen | nindent 12 }}
             periodSeconds: 30
             timeoutSeconds: 5
