@@ -84,19 +84,21 @@ func nth(prefix netip.Prefix, n int) string {
 // whereabouts is an IPAM whose addresses only the API server can free.
 func whereabouts(s *site) realProvider {
 	const group = "whereabouts.cni.cncf.io"
-	s.defineResources(group, "v1alpha1", "Namespaced", map[string]string{
-		"IPPool": "ippools", "OverlappingRangeIPReservation": "overlappingrangeipreservations",
-	})
-	s.WriteFile(s.t, lab.ConfDir+"/whereabouts.d/whereabouts.conf", fmt.Sprintf(`{"kubernetes": {"kubeconfig": %q}}`, providerKubeconfig))
+	s.defineResources(group, "v1alpha1", "Namespaced", map[string]string{"IPPool": "ippools"})
+	// Its lock's default of 1.5 s is too short for a busy machine.
+	s.WriteFile(s.t, lab.ConfDir+"/whereabouts.d/whereabouts.conf", fmt.Sprintf(
+		`{"kubernetes": {"kubeconfig": %q}, "leader_lease_duration": 8000, "leader_renew_deadline": 7000, "leader_retry_period": 200}`, providerKubeconfig))
 	subnet := netip.MustParsePrefix(s.PodCIDR)
 	p := realProvider{
 		programs: programs(inRepository(".cache/e2e/providers/bin/whereabouts"), "bridge"),
 		confFile: "10-whereabouts.conflist",
-		// Its CHECK always fails, and CRI-O sends one from spec 0.4.0 on.
+		// Its CHECK always fails, and CRI-O sends one from spec 0.4.0 on. With overlapping
+		// ranges its DEL is two writes, and a deadline between them loses the second for good.
 		conf: fmt.Sprintf(`{"cniVersion": "0.3.1", "name": "pooled", "plugins": [{"type": "bridge", "isDefaultGateway": true,
-			"ipam": {"type": "whereabouts", "range": %q, "range_start": %q, "gateway": %q}}]}`, subnet, nth(subnet, 2), nth(subnet, 1)),
+			"ipam": {"type": "whereabouts", "range": %q, "range_start": %q, "gateway": %q,
+			 "enable_overlapping_ranges": false}}]}`, subnet, nth(subnet, 2), nth(subnet, 1)),
 		// Without the API server it tries for minutes, and says nothing.
-		flags:   []string{"--timeout-add=25s", "--timeout-del=10s"},
+		flags:   []string{"--timeout-add=30s", "--timeout-del=20s"},
 		refusal: "timed out",
 		books: func() (addresses []string) {
 			type pool struct{ Allocations map[string]struct{} }
@@ -106,9 +108,6 @@ func whereabouts(s *site) realProvider {
 					s.must(err)
 					addresses = append(addresses, nth(subnet, n))
 				}
-			}
-			for _, reservation := range list[struct{}](s, group, "v1alpha1/namespaces", s.namespace, "overlappingrangeipreservations") {
-				addresses = append(addresses, reservation.Metadata.Name)
 			}
 			return addresses
 		},

@@ -84,11 +84,11 @@ func (h host) installBackstop(flags ...string) {
 // installPrivately installs in the private layout, and restarts the runtime on that folder.
 func (h host) installPrivately(flags ...string) {
 	h.t.Helper()
-	_, err := h.ctl(append([]string{"install", "--runtime-conf-dir", privateDir}, flags...)...)
-	h.must(err)
+	flags = append([]string{"install", "--runtime-conf-dir", privateDir}, flags...)
 	if h.IsCRIO() {
-		h.Run(h.t, "install", "-D", "-m", "644", inRepository("conf/crio/90-backstop.conf"), crioDropIn)
+		h.run(append(flags, "--configure-runtime")...)
 	} else {
+		h.run(flags...)
 		const config = "/etc/containerd/config.toml"
 		h.WriteFile(h.t, config, h.ReadFile(h.t, config)+fmt.Sprintf("cni = {conf_dir = %q}\n", privateDir))
 	}

@@ -63,6 +63,15 @@ func newCgroups(t testing.TB, forceV2 bool) cgroups {
 	return c
 }
 
+// favour gives the node several times another's share of the processors, where it can.
+func (c cgroups) favour() {
+	for _, root := range c.roots {
+		for name, value := range map[string]string{"cpu.shares": "8192", "cpu.weight": "800"} {
+			_ = os.WriteFile(filepath.Join(root, name), []byte(value), 0o644) // Only one hierarchy has one of them.
+		}
+	}
+}
+
 // ownCgroup finds the caller's cgroup, so that its limits hold for the node too.
 // A container may have that cgroup mounted as the root of the hierarchy.
 func ownCgroup(hierarchy, path string) (string, bool) {

@@ -49,6 +49,8 @@ func StartCluster(t testing.TB, binDir string) *Cluster {
 	lookPath(t, filepath.Join(binDir, "kube-apiserver"))
 	c := &Cluster{binDir: binDir, dir: t.TempDir(), token: rand.Text()}
 	c.Host = Boot(t, Options{Name: "control-plane", Path: []string{binDir}})
+	// Every node waits for the control plane, and some of their clients give up soon.
+	c.Host.cgroups.favour()
 	// A bridge with no address of its own would change it as nodes come and go.
 	c.Host.Run(t, "ip", "link", "add", "lan0", "address", "02:00:00:00:00:01", "type", "bridge")
 	c.Host.joinLAN(t, controlPlaneIP)
