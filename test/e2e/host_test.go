@@ -93,6 +93,7 @@ func (h host) installPrivately(flags ...string) {
 		h.WriteFile(h.t, config, h.ReadFile(h.t, config)+fmt.Sprintf("cni = {conf_dir = %q}\n", privateDir))
 	}
 	h.RestartRuntime(h.t)
+	h.run("install")
 	h.AwaitNetwork(h.t, "backstop")
 }
 
