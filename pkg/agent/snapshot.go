@@ -3,6 +3,7 @@ package agent
 import (
 	"cmp"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 	"time"
@@ -36,6 +37,8 @@ type snapshot struct {
 	config *settings.Settings
 	node   *node.Node
 	err    error
+	// confWritten is when the provider's conf last changed, if there is one.
+	confWritten time.Time
 }
 
 func takeSnapshot(layout *install.Layout) *snapshot {
@@ -56,8 +59,13 @@ func (s *snapshot) read() error {
 	if s.node, err = node.Open(s.layout.Conflist, s.layout.BinDirs); err != nil {
 		return err
 	}
-	s.status, err = s.node.Status()
-	return err
+	if s.status, err = s.node.Status(); err != nil {
+		return err
+	}
+	if info, err := os.Stat(s.status.Provider.File); err == nil {
+		s.confWritten = info.ModTime()
+	}
+	return nil
 }
 
 // watchedPaths are those that the snapshot depends on.

@@ -50,10 +50,9 @@ type tainter struct {
 	strict, repel bool
 	log           *slog.Logger
 
-	// since is when the node began to refuse pods, and searched when waiting was filled.
-	since, searched time.Time
-	// waiting has when each pod or DaemonSet was first seen to wait.
-	waiting map[types.UID]time.Time
+	// waiting has when each pod or DaemonSet was first seen to wait. It is nil until a search.
+	waiting  map[types.UID]time.Time
+	searched time.Time
 }
 
 func newTainter(opts Options, log *slog.Logger) *tainter {
@@ -80,13 +79,10 @@ func (t *tainter) isWanted(ctx context.Context, client *kube.Client, s *snapshot
 		return s.report().unschedulable, nil
 	}
 	if !t.repel || !s.refusesPods() {
-		t.since, t.searched, t.waiting = time.Time{}, time.Time{}, nil
+		t.searched, t.waiting = time.Time{}, nil
 		return false, nil
 	}
-	if t.since.IsZero() {
-		t.since = now
-	}
-	if t.waiting == nil && s.status.Provider.Network != "" && now.Sub(t.since) < installTime {
+	if t.waiting == nil && now.Sub(s.confWritten).Abs() < installTime {
 		return false, nil
 	}
 	if now.Sub(t.searched) >= waitingInterval {

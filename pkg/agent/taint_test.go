@@ -72,7 +72,9 @@ func TestRepelling(t *testing.T) {
 		s.config.Fallback.Pods = pods
 		return s
 	}
-	disabled, installing := closed(missing), node.Provider{State: node.ProviderIncomplete, Network: "acme"}
+	start, incomplete := time.Now(), node.Provider{State: node.ProviderIncomplete}
+	disabled, arriving := closed(missing), closed(incomplete)
+	arriving.confWritten = start
 	disabled.layout.Disabled, disabled.setup.standingBy = true, true
 
 	for name, tc := range map[string]struct {
@@ -84,7 +86,8 @@ func TestRepelling(t *testing.T) {
 		"a working provider":          {closed(acme), cluster{}, false, false},
 		"a failing provider":          {closed(failing), cluster{}, false, false},
 		"no provider":                 {closed(missing), cluster{}, true, true},
-		"a provider that is arriving": {closed(installing), cluster{}, false, true},
+		"a provider that is arriving": {arriving, cluster{}, false, true},
+		"one that never finished":     {closed(incomplete), cluster{}, true, true},
 		"standing by":                 {disabled, cluster{}, false, false},
 		"a bridge for all":            {open(), cluster{}, false, false},
 		"a bridge for every name":     {open("*/*"), cluster{}, false, false},
@@ -102,7 +105,7 @@ func TestRepelling(t *testing.T) {
 		"the cluster cannot be asked": {closed(missing), cluster{refuses: true}, false, false},
 	} {
 		t.Run(name, func(t *testing.T) {
-			client, tainter, now := tc.connect(t), newTainter(Options{Repel: true}, slog.New(slog.DiscardHandler)), time.Now()
+			client, tainter, now := tc.connect(t), newTainter(Options{Repel: true}, slog.New(slog.DiscardHandler)), start
 			for _, want := range []bool{tc.atOnce, tc.later} {
 				if got, err := tainter.isWanted(t.Context(), client, tc.snapshot, now); got != want || (err != nil) != tc.refuses {
 					t.Errorf("tainted = %t, error = %v; want %t at once and %t later", got, err, tc.atOnce, tc.later)

@@ -5,6 +5,7 @@ package e2e
 import (
 	"errors"
 	"fmt"
+	"regexp"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -52,9 +53,9 @@ func (s *site) reconfigure(values string) {
 	s.awaitRollout()
 }
 
-func (s *site) runHelm(args ...string) {
+func (s *site) runHelm(args ...string) string {
 	s.t.Helper()
-	s.cluster.Host.Run(s.t, append([]string{"helm", "--kubeconfig", s.cluster.Kubeconfig, "--namespace", s.namespace}, args...)...)
+	return s.cluster.Host.Run(s.t, append([]string{"helm", "--kubeconfig", s.cluster.Kubeconfig, "--namespace", s.namespace}, args...)...)
 }
 
 // chartLifecycle: the chart is installed, refused, disabled and uninstalled under live pods.
@@ -67,6 +68,12 @@ func chartLifecycle(s *site) {
 
 	s.helm("install", "extraInstallArgs={--fallback-mtu=much}")
 	s.awaitCondition(providerCondition, "Unknown BackstopInstallRefused", "--fallback-mtu")
+	notes := s.runHelm("get", "notes", s.release())
+	advice := regexp.MustCompile(`kubectl get nodes .*`).FindString(notes)
+	s.must(contains(s.cluster.Host.Run(s.t, "sh", "-c", advice+" --kubeconfig "+s.cluster.Kubeconfig+" "+s.Name), "Refused", "--fallback-mtu"))
+	if strings.Contains(notes, "WARNING") {
+		s.t.Errorf("the defaults get a warning:\n%s", notes)
+	}
 
 	s.helm("upgrade")
 	s.AwaitNetwork(s.t, "backstop")
@@ -152,7 +159,8 @@ func (s *site) checkAccountIsConfined() {
 // chartChosenPods: a chosen pod rides out an absence on a tainted node, and another holds up the uninstall.
 func chartChosenPods(s *site) {
 	const ownKey = "readiness.k8s.io/cni"
-	s.helm("install", "fallback.when=missing", "fallback.hold=0s", "fallback.pods={"+s.namespace+"/dns*}", "agent.taint=true")
+	s.helm("install", "fallback.when=missing", "fallback.hold=0s", "fallback.pods={"+s.namespace+"/dns*}", "agent.taint=true", "readyFile=auto")
+	s.must(contains(s.ReadFile(s.t, backstopConf), `"readyFile": "auto"`))
 	s.await("the node is tainted", s.hasTaint("cni-backstop.github.io/no-provider"))
 	s.startController("Deployment", "dns", bound)
 	s.startPod("dns-bare")
@@ -195,7 +203,7 @@ func chartRepels(s *site) {
 	s.startController("Deployment", "operator", likeAProvider)
 	s.await("the provider's operator runs", s.runsIn("operator", s.IP+"/32"))
 	s.mustBeUnscheduled("web")
-	s.must(errors.Join(contains(s.condition(corev1.NodeReady), "False", "cni plugin not initialized"), s.hasTaint("")()))
+	s.must(errors.Join(contains(s.condition(corev1.NodeReady), "False", s.noNetwork()), s.hasTaint("")()))
 	if s.has(backstopConf) {
 		s.t.Fatal("Backstop's conf is in place, and will make the node Ready")
 	}

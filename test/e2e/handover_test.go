@@ -72,6 +72,7 @@ func takingTurns(a *site) {
 	a.kubectl("label", "node", a.Name, b.Name, "pool="+a.namespace)
 	b.ImportImage(b.t, inRepository("bin/backstop-image.tar"))
 	a.helmOn("pool="+a.namespace, "install", "fallback.when=missing")
+	a.must(contains(a.runHelm("get", "notes", a.release()), "EVERY pod"))
 	a.kubectl("cordon", a.Name)
 	for _, app := range []string{"1", "2"} {
 		a.startController("Deployment", "pinned"+app, bound)
