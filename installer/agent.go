@@ -94,7 +94,7 @@ func runSelf(cmd *cobra.Command, installFlags []string) func(context.Context, ..
 			return nil, fmt.Errorf("find backstopctl: %w", err)
 		}
 		verb := args[0]
-		if args = slices.Concat(args, located); verb == "install" {
+		if args = slices.Concat(args, located); verb == "install" && !slices.Contains(args, "--upgrade") {
 			args = append(args, installFlags...)
 		}
 		if isOnHost(cmd) {

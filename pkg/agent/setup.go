@@ -5,7 +5,9 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io/fs"
 	"log/slog"
+	"os"
 	"slices"
 	"time"
 
@@ -91,12 +93,31 @@ func (p *preparer) attempt(ctx context.Context) {
 		p.retry = 0
 	} else if !errors.Is(err, errPending) {
 		state.reason, state.refusal = refusalReasons[p.opts.Setup.Goal], err.Error()
+		p.restorePlugin(ctx)
 	}
 	if state.refusal != "" && state != p.state {
 		p.log.Error("the node cannot be "+string(p.opts.Setup.Goal), "error", err)
 	}
 	p.state = state
 	p.board.amend(state)
+}
+
+// restorePlugin does what a refused install would have done for a conf that names
+// an absent plugin. Only the installer can reach the copy in a container's image.
+func (p *preparer) restorePlugin(ctx context.Context) {
+	l, err := p.opts.locate()
+	if err != nil || !l.Installed {
+		return
+	}
+	err = p.opts.onNode(func() error {
+		_, err := os.Stat(l.Plugin)
+		return err
+	})
+	if errors.Is(err, fs.ErrNotExist) {
+		if _, err := p.opts.Setup.Ctl(ctx, "install", "--upgrade"); err != nil {
+			p.log.Error("cannot put back "+l.Plugin, "error", err)
+		}
+	}
 }
 
 // run follows the first attempt with as many as it takes.

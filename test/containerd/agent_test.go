@@ -182,3 +182,12 @@ func TestAgentOutlivesARefusalAndTriesAgain(t *testing.T) {
 	n.awaitFile(lab.BinDir+"/backstop", false)
 	n.awaitFile("/var/lib/cni/backstop", false)
 }
+
+func TestARefusedAgentStillRestoresThePluginFromItsContainer(t *testing.T) {
+	n := newNode(t)
+	n.Remove(t, lab.BinDir+"/backstop")
+	n.Daemon(t, "unshare", "--mount", "sh", "-ec", `mount -t tmpfs tmpfs /opt; cp "$0" /opt/backstopctl; cp "$1" /opt/backstop
+		exec /opt/backstopctl on-host agent --ensure=installed -- --fallback-mtu=much`, n.ctl, built(t, binaries.Backstop))
+	n.awaitMetrics("backstop_setup_refused 1", "backstop_missing_files 0")
+	n.stop(n.run("restored", "198.1"))
+}
