@@ -126,9 +126,6 @@ func (in *installer) plan() (*plan, error) {
 		return nil, fmt.Errorf("%w: mend it, or name another file with --runtime-config", in.RuntimeErr)
 	}
 	p := &plan{root: in.Root, confirm: in.confirm, hasConf: in.writesConf()}
-	if !in.Installed {
-		p.release = in.release
-	}
 	in.planBinaries(p)
 	if in.ctl != nil {
 		in.planAgent(p)
@@ -165,7 +162,7 @@ func (in *installer) plan() (*plan, error) {
 
 // release sees to the pods that started while a conf that is now undone was loaded.
 func (in *installer) release() error {
-	if err := awaitUnloaded(in.Layout, true); err != nil {
+	if err := awaitUnloaded(in.Layout, in.Reads(in.Runtime.Settings)); err != nil {
 		return err
 	}
 	u := &uninstaller{Layout: in.Layout, hints: in.hints}
@@ -173,7 +170,7 @@ func (in *installer) release() error {
 	if err == nil {
 		err = p.apply()
 	}
-	if err != nil {
+	if err != nil || in.Installed {
 		return err
 	}
 	pods, err := readPods(in.Layout, false)
@@ -239,6 +236,9 @@ func (in *installer) planConf(p *plan) error {
 	}
 	if conf, err = in.adapt(conf, p); err != nil {
 		return err
+	}
+	if old == nil || in.enables {
+		p.release = in.release
 	}
 	if in.parks() {
 		p.put(in.ParkedConf(), text(conf), textMode, nil)

@@ -79,6 +79,9 @@ func (k *Keeper) plan() (*plan, error) {
 	if !k.mayRestore() {
 		return nil, ErrNotInstalled
 	}
+	if k.plugin == nil || k.wasOverwritten() {
+		k.holdPlugin(k.layout.Root.Path(sparePlugin))
+	}
 	p := &plan{root: k.layout.Root}
 	for _, path := range k.absent() {
 		switch {
