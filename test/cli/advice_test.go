@@ -173,9 +173,8 @@ func TestAdviceIntoAndOutOfThePrivateLayout(t *testing.T) {
 						t.Fatalf("containerd does not read %s, or has lost its image:\n%s", dir, settings)
 					}
 				}
-				steps := func(out string) string { return out[strings.Index(out, "note:"):] }
 
-				n.Must(follow(steps(n.Exec(ctl, "install", "--runtime-conf-dir", privateDir))))
+				n.Must(follow(n.Exec(ctl, "install", "--runtime-conf-dir", privateDir)))
 				mustRead(privateDir)
 				if out, _ := exec.Command(ctl, "doctor").Output(); !strings.Contains(string(out), "Confs: "+privateDir) {
 					t.Errorf("doctor does not see it:\n%s", out)

@@ -18,7 +18,7 @@ const (
 	DefaultBridge   = "backstop0"
 )
 
-// ReadyAuto, as Settings.ReadyFile, takes the sign of readiness from the provider's profile.
+// ReadyAuto is the value of Settings.ReadyFile that takes the sign of readiness from the provider's profile.
 const ReadyAuto = "auto"
 
 // When says in which circumstances pods may use the bridge.
