@@ -96,28 +96,36 @@ Whatever that provider still holds for those pods is then never freed.`,
 
 // chooseDebts returns the named debts, or all if there are no names.
 func chooseDebts(debts []node.Debt, names []string) ([]node.Debt, error) {
-	isNamed := func(d node.Debt, name string) bool {
-		return name != "" && slices.Contains([]string{d.ID, d.Pod, d.ContainerID, shortID(d.ContainerID)}, name)
-	}
+	matched := map[string]bool{}
 	for _, name := range names {
-		if !slices.ContainsFunc(debts, func(d node.Debt) bool { return isNamed(d, name) }) {
+		matched[name] = false
+	}
+	chosen := slices.DeleteFunc(debts, func(d node.Debt) bool {
+		isNamed := len(names) == 0
+		for _, name := range []string{d.ID, d.Pod, d.ContainerID, shortID(d.ContainerID)} {
+			if _, ok := matched[name]; ok && name != "" {
+				isNamed, matched[name] = true, true
+			}
+		}
+		return !isNamed
+	})
+	for _, name := range names {
+		if !matched[name] {
 			return nil, fmt.Errorf("no debt matches %q, so none was forgotten: 'backstopctl debts' lists them", name)
 		}
 	}
-	return slices.DeleteFunc(debts, func(d node.Debt) bool {
-		return len(names) > 0 && !slices.ContainsFunc(names, func(name string) bool { return isNamed(d, name) })
-	}), nil
+	return chosen, nil
 }
 
 func forget(n *node.Node, debts []node.Debt) ([]node.Debt, error) {
-	forgotten := []node.Debt{}
-	var errs []error
-	for _, d := range debts {
-		if err := n.Forget(d.ID); err != nil {
-			errs = append(errs, err)
-		} else {
-			forgotten = append(forgotten, d)
-		}
+	ids, byID := make([]string, len(debts)), map[string]node.Debt{}
+	for i, d := range debts {
+		ids[i], byID[d.ID] = d.ID, d
 	}
-	return forgotten, errors.Join(errs...)
+	ids, err := n.ForgetAll(ids)
+	forgotten := []node.Debt{}
+	for _, id := range ids {
+		forgotten = append(forgotten, byID[id])
+	}
+	return forgotten, err
 }

@@ -165,10 +165,12 @@ func TestReplayerSkipsBackOffOnlyWhenTheProviderReturns(t *testing.T) {
 		{"idle", resync, node.Status{Provider: acme}, false, false},
 		{"debts of a failing provider", 0, node.Status{Provider: failing, Debts: debts}, true, false},
 		{"it returns", 0, node.Status{Provider: acme, Debts: debts}, true, true},
-		{"a debt stays", 0, node.Status{Provider: acme, Debts: debts}, true, false},
+		{"a debt stays", passInterval, node.Status{Provider: acme, Debts: debts}, true, false},
+		{"and earns a longer pause", passInterval, node.Status{Provider: acme, Debts: debts}, false, false},
 		{"an idle bridge", 0, node.Status{Provider: acme, Fallback: bridge}, true, false},
 		{"a bridge in use", 0, node.Status{Provider: acme, Fallback: bridge, Attachments: []node.Attachment{{Via: node.ViaFallback}}}, false, false},
-		{"a bridge that is still needed", 0, node.Status{Provider: missing, Fallback: bridge}, false, false},
+		{"the provider goes", 0, node.Status{Provider: missing}, true, false},
+		{"and stays away", resync, node.Status{Provider: missing}, false, false},
 		{"much later", tidyInterval, node.Status{Provider: missing}, true, false},
 	} {
 		now = now.Add(step.after)

@@ -13,6 +13,7 @@ const (
 	tidyInterval = 5 * time.Minute
 	// passInterval is the least time between two passes, however busy the node is.
 	passInterval = 2 * time.Second
+	longestPause = time.Minute
 )
 
 // replayer pays debts and removes the idle bridge.
@@ -21,8 +22,17 @@ type replayer struct {
 	log     *slog.Logger
 	trouble trouble
 
-	wasServing bool
-	lastPass   time.Time
+	// last is the node as it was at the last look.
+	last     replayCause
+	lastPass time.Time
+	// pause is the time to the next pass while something is left to do. It grows while nothing changes.
+	pause time.Duration
+}
+
+// replayCause is what can make a pass worth while.
+type replayCause struct {
+	isServing, isMissing, hasIdleBridge bool
+	debts, attachments                  int
 }
 
 func newReplayer(b *board, log *slog.Logger) *replayer {
@@ -35,7 +45,10 @@ func (r *replayer) run(ctx context.Context) error {
 			r.reconcile(s, all)
 			sleep(ctx, passInterval)
 		}
-		return 0
+		if r.last.debts == 0 {
+			return 0
+		}
+		return max(passInterval, time.Until(r.lastPass.Add(r.pause)))
 	})
 	return nil
 }
@@ -43,16 +56,26 @@ func (r *replayer) run(ctx context.Context) error {
 // decide says whether to make a pass, and whether it includes the debts that are
 // backing off. It does when the provider has just come back.
 func (r *replayer) decide(now time.Time, s *snapshot) (pass, all bool) {
-	serving := s.obstacle() == ""
-	all, r.wasServing = serving && !r.wasServing, serving
 	if s.status == nil {
+		r.last = replayCause{}
 		return false, false
 	}
-	pass = len(s.status.Debts) > 0 || s.hasIdleBridge() || now.Sub(r.lastPass) >= tidyInterval
-	if pass {
-		r.lastPass = now
+	was, is := r.last, replayCause{
+		isServing: s.obstacle() == "", isMissing: s.status.Provider.State == node.ProviderMissing, hasIdleBridge: s.hasIdleBridge(),
+		debts: len(s.status.Debts), attachments: len(s.status.Attachments),
 	}
-	return pass, all
+	r.last, all = is, is.isServing && !was.isServing
+	hasWork := is.debts > 0 || is.hasIdleBridge
+	switch since := now.Sub(r.lastPass); {
+	case is.isMissing != was.isMissing, hasWork && is != was: // A pass also starts and stops the clock of an absence.
+		r.pause = passInterval
+	case since >= tidyInterval, hasWork && since >= r.pause:
+		r.pause = min(2*r.pause, longestPause)
+	default:
+		return false, false
+	}
+	r.lastPass = now
+	return true, all
 }
 
 func (r *replayer) reconcile(s *snapshot, all bool) {

@@ -52,7 +52,8 @@ var leaseOrphaned = check{
 }
 
 func (f *facts) leaseDirs() []hostlocal.Dir {
-	dirs := hostlocal.Dirs(hostlocal.DefaultDataDir)
+	dirs, err := hostlocal.Dirs(hostlocal.DefaultDataDir)
+	f.couldNotRead(err)
 	for _, p := range f.pools() {
 		dirs = append(dirs, p.dir)
 	}
@@ -106,7 +107,7 @@ func (f *facts) free(dir hostlocal.Dir, leases []hostlocal.Lease) (done []string
 	}
 	err = dir.Free(leases, time.Now().Add(lockPatience))
 	for _, l := range leases {
-		if _, remains := dir.Get(l.Addr); !remains {
+		if remains, readErr := dir.Get(l.Addr); len(remains) == 0 && readErr == nil {
 			done = append(done, "freed "+describeLease(dir, l))
 		}
 	}

@@ -7,10 +7,10 @@ import (
 	"slices"
 	"time"
 
-	"github.com/cni-backstop/backstop/pkg/internal/cni/chain"
 	"github.com/cni-backstop/backstop/pkg/internal/cni/rtcache"
+	"github.com/cni-backstop/backstop/pkg/internal/judge/inventory"
 	"github.com/cni-backstop/backstop/pkg/internal/noun/provider"
-	"github.com/cni-backstop/backstop/pkg/internal/sys/podns"
+	"github.com/cni-backstop/backstop/pkg/internal/noun/settings"
 	"github.com/cni-backstop/backstop/pkg/internal/sys/safefile"
 )
 
@@ -23,25 +23,26 @@ var podProviderGone = check{
 			return nil
 		}
 		var evidence []string
-		for _, e := range rtcache.Read(rtcache.Dir).Entries {
-			// Old runtimes do not cache the namespace, but then the sandbox is on their list.
-			if !podns.Exists(e.NetNS) && !f.hasSandbox(e.ContainerID) {
+		for _, a := range f.attachments() {
+			// The containers of podman, nerdctl and Nomad have plugin folders of their own.
+			if !a.IsPod() || a.Life != inventory.Live && !f.hasSandbox(a.ContainerID) {
 				continue
 			}
-			for _, name := range e.List.Types() {
-				if _, err := provider.FindBinary(name, f.BinDirs); err != nil && isPod(e) {
-					evidence = append(evidence, fmt.Sprintf("%s (sandbox %.12s) is on network %q: %v", chain.Pod(e.Args()), e.ContainerID, e.NetworkName, err))
+			network, types := a.Provider, []string{settings.PluginType}
+			if list, _ := a.List(); a.CacheEntry != "" {
+				types = list.Types()
+			} else {
+				network = a.Network
+			}
+			for _, name := range types {
+				if _, err := provider.FindBinary(name, f.BinDirs); err != nil {
+					evidence = append(evidence, fmt.Sprintf("%s (sandbox %.12s) is on network %q: %v", a.Pod(), a.ContainerID, network, err))
 					break
 				}
 			}
 		}
 		return found(evidence...)
 	},
-}
-
-// isPod passes over the entries of podman, nerdctl and Nomad, which have plugin folders of their own.
-func isPod(e *rtcache.Entry) bool {
-	return chain.Arg(e.Args(), "K8S_POD_NAMESPACE") != ""
 }
 
 var cacheCorrupt = check{

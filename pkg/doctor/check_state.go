@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/cni-backstop/backstop/pkg/internal/judge/inventory"
+	"github.com/cni-backstop/backstop/pkg/internal/judge/policy"
 	"github.com/cni-backstop/backstop/pkg/internal/noun/provider"
 	"github.com/cni-backstop/backstop/pkg/internal/noun/state"
 )
@@ -14,7 +16,7 @@ var providerFailing = check{
 	summary: "The provider is installed, but its latest ADD failed",
 	remedy:  "'backstopctl log' has its error. Usually its agent on this node is down.",
 	find: func(f *facts) []Finding {
-		if !f.inPath || f.provider.State != provider.Complete || !f.memory.Networks[f.Config.Network].LastAddFailed {
+		if !f.inPath || f.provider.State != provider.Complete || !f.store.History().Networks[f.Config.Network].LastAddFailed {
 			return nil
 		}
 		return foundf("%s refused the last pod, or timed out", f.provider)
@@ -34,11 +36,9 @@ var podsOnBridge = check{
 	},
 }
 
-func (f *facts) onBridge() []*state.Record {
-	listing, err := f.store.Records()
-	f.couldNotRead(err)
-	return filter(listing.Records, func(r *state.Record) bool {
-		return r.Via == state.ViaFallback && r.State == state.Attached && f.store.IsLive(r)
+func (f *facts) onBridge() []*inventory.Attachment {
+	return filter(f.attachments(), func(a *inventory.Attachment) bool {
+		return a.Via == state.ViaFallback && a.State == state.Attached && a.MayLive() != policy.No
 	})
 }
 
@@ -48,11 +48,11 @@ var debtsOld = check{
 	remedy:  "Bring the provider back and run 'backstopctl reconcile'. If it is gone for good, run 'backstopctl debts forget'.",
 	find: func(f *facts) []Finding {
 		const old = 10 * time.Minute
-		listing, err := f.store.Debts()
+		debts, err := f.store.Debts()
 		f.couldNotRead(err)
 		var evidence []string
-		for _, r := range listing.Records {
-			if r.Debt != nil && f.store.Age(r.Debt) >= old {
+		for _, r := range debts {
+			if f.store.Age(r.Debt) >= old {
 				evidence = append(evidence, fmt.Sprintf("%s on network %q, for %v: %s",
 					cmp.Or(r.Pod(), r.ContainerID), r.Provider, f.store.Age(r.Debt).Round(time.Minute), r.Debt.Reason))
 			}

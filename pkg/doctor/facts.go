@@ -7,6 +7,7 @@ import (
 
 	"github.com/cni-backstop/backstop/pkg/install"
 	"github.com/cni-backstop/backstop/pkg/internal/ctl/layout"
+	"github.com/cni-backstop/backstop/pkg/internal/judge/inventory"
 	"github.com/cni-backstop/backstop/pkg/internal/noun/provider"
 	"github.com/cni-backstop/backstop/pkg/internal/noun/state"
 )
@@ -27,10 +28,10 @@ type facts struct {
 	providerConfs []*conf
 	binaries      []*binary
 
-	store  *state.Store
-	memory *state.Memory
-	cri    *runtimeView
-	criErr error
+	store     *state.Store
+	inventory *inventory.Inventory
+	cri       *runtimeView
+	criErr    error
 
 	unread []string
 }
@@ -50,7 +51,7 @@ func gather(ctx context.Context, hints install.Hints) (*facts, error) {
 	}
 	f.provider = provider.Discover(l.Config, l.SearchDirs())
 	f.binaries = f.probeBinaries()
-	f.memory = f.store.Memory()
+	f.inventory = inventory.New(l.Config, f.store)
 	f.askRuntime()
 	return f, nil
 }
@@ -97,4 +98,11 @@ var unreadable = check{
 	summary: "Parts of the node could not be examined",
 	remedy:  "Run doctor as root, on the node itself.",
 	find:    func(f *facts) []Finding { return found(f.unread...) },
+}
+
+// attachments returns what is on the node, as far as it can be read.
+func (f *facts) attachments() []*inventory.Attachment {
+	all, err := f.inventory.All()
+	f.couldNotRead(err)
+	return all
 }

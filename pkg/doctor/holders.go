@@ -12,7 +12,7 @@ import (
 	"github.com/vishvananda/netlink"
 
 	"github.com/cni-backstop/backstop/pkg/internal/cni/hostlocal"
-	"github.com/cni-backstop/backstop/pkg/internal/cni/rtcache"
+	"github.com/cni-backstop/backstop/pkg/internal/judge/inventory"
 	"github.com/cni-backstop/backstop/pkg/internal/noun/state"
 	"github.com/cni-backstop/backstop/pkg/internal/sys/podns"
 )
@@ -34,8 +34,7 @@ type holders struct {
 func (f *facts) findHolders() *holders {
 	h := &holders{ids: map[string]bool{}, addrs: map[netip.Addr]bool{}}
 	h.addRunningPlugins()
-	h.addRecords(f.store)
-	h.addCached()
+	h.addKnown(f.inventory, f.store)
 	h.addNamespaces()
 	if f.cri == nil {
 		h.doubt = errors.New("no runtime answers, to confirm it")
@@ -72,24 +71,19 @@ func (h *holders) addRunningPlugins() {
 	}
 }
 
-// addRecords leaves to Backstop's own teardown the leases that it knows of.
-func (h *holders) addRecords(s *state.Store) {
-	for _, list := range []func() (state.Listing, error){s.Records, s.Debts} {
-		listing, err := list()
-		h.doubt = errors.Join(h.doubt, err)
-		for _, r := range listing.Records {
-			h.ids[r.ContainerID] = true
-		}
+// addKnown leaves to Backstop's own teardown the leases that it has a record or a
+// debt for. It also covers sandboxes that move the address out of their namespace, as gVisor does.
+func (h *holders) addKnown(inv *inventory.Inventory, s *state.Store) {
+	inv.Refresh()
+	all, err := inv.All()
+	for _, a := range all {
+		h.ids[a.ContainerID] = h.ids[a.ContainerID] || a.IsRecorded || a.RecordErr != nil || a.Life == inventory.Live
 	}
-}
-
-// addCached covers sandboxes that move the address out of their namespace, as gVisor does.
-func (h *holders) addCached() {
-	for _, e := range rtcache.Read(rtcache.Dir).Entries {
-		if podns.Exists(e.NetNS) {
-			h.ids[e.ContainerID] = true
-		}
+	debts, debtsErr := s.Debts()
+	for _, debt := range debts {
+		h.ids[debt.ContainerID] = true
 	}
+	h.doubt = errors.Join(h.doubt, err, debtsErr)
 }
 
 func (h *holders) addNamespaces() {
@@ -112,20 +106,12 @@ func (h *holders) addNamespaces() {
 }
 
 func (h *holders) addNamespace(path string) error {
-	ns, err := podns.Open(path)
-	if err != nil {
+	return podns.Do(path, func() error {
+		addrs, err := netlink.AddrList(nil, netlink.FAMILY_ALL)
+		for _, a := range addrs {
+			addr, _ := netip.AddrFromSlice(a.IP)
+			h.addrs[addr.Unmap()] = true
+		}
 		return err
-	}
-	defer ns.Close()
-	handle, err := ns.Netlink()
-	if err != nil {
-		return err
-	}
-	defer handle.Close()
-	addrs, err := handle.AddrList(nil, netlink.FAMILY_ALL)
-	for _, a := range addrs {
-		addr, _ := netip.AddrFromSlice(a.IP)
-		h.addrs[addr.Unmap()] = true
-	}
-	return err
+	})
 }

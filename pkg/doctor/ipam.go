@@ -50,7 +50,7 @@ type poolKeys struct {
 // pools covers the confs in use, and Backstop's bridges.
 func (f *facts) pools() (pools []pool) {
 	networks := f.networks()
-	for _, bridge := range f.memory.Bridges {
+	for _, bridge := range f.store.History().Bridges {
 		path := filepath.Join(f.Config.StateDir, bridge.File)
 		if list, err := conflist.Load(path); err == nil {
 			networks = append(networks, network{source: path, list: list})

@@ -11,17 +11,19 @@ import (
 
 	"github.com/cni-backstop/backstop/pkg/internal/cni/rtcache"
 	"github.com/cni-backstop/backstop/pkg/internal/ctl/layout"
+	"github.com/cni-backstop/backstop/pkg/internal/judge/inventory"
+	"github.com/cni-backstop/backstop/pkg/internal/judge/policy"
 	"github.com/cni-backstop/backstop/pkg/internal/noun/settings"
 	"github.com/cni-backstop/backstop/pkg/internal/noun/state"
-	"github.com/cni-backstop/backstop/pkg/internal/sys/hostns"
 	"github.com/cni-backstop/backstop/pkg/internal/sys/podns"
 )
 
 // pods is what Backstop still answers for.
 type pods struct {
 	*layout.Layout
-	stateDir string
-	store    *state.Store
+	stateDir  string
+	store     *state.Store
+	inventory *inventory.Inventory
 	// cached has the entries of the runtime's cache that name Backstop.
 	cached []*rtcache.Entry
 
@@ -35,47 +37,50 @@ type pods struct {
 // it sees every DEL, so a provider's pod that has lost only its interface awaits one.
 func readPods(l *layout.Layout, inPath bool) (*pods, error) {
 	p := &pods{Layout: l, stateDir: l.Config.StateDir}
-	for _, entry := range rtcache.Read(l.Root.Path(rtcache.Dir)).Entries {
-		if c, _ := settings.FromList(entry.List); c != nil {
-			if p.cached = append(p.cached, entry); !l.Installed {
-				p.stateDir = c.StateDir // With the conf gone, only the cache knows it.
+	paths, cacheErr := rtcache.Paths(l.Root.Path(rtcache.Dir), l.Root.Path(rtcache.DockerDir))
+	for _, path := range paths {
+		if entry, _ := rtcache.Load(path); entry != nil { // The inventory tells of one that cannot be read.
+			if c, _ := settings.FromList(entry.List); c != nil {
+				if p.cached = append(p.cached, entry); !l.Installed {
+					p.stateDir = c.StateDir // With the conf gone, only the cache knows it.
+				}
 			}
 		}
 	}
 	p.store = state.Open(l.Root.Path(p.stateDir))
-	p.debts = p.store.CountDebts()
-	listing, err := p.store.Records()
-	if err == nil && (len(listing.Records) > 0 || len(p.store.Memory().Bridges) > 0) {
-		err = hostns.Verify(p.runtimeIdentity())
+	p.inventory = inventory.New(l.Config, p.store)
+	p.inventory.CacheDirs = []string{l.Root.Path(rtcache.Dir), l.Root.Path(rtcache.DockerDir)}
+	all, err := p.inventory.All()
+	debts, debtsErr := p.store.DebtPaths()
+	all = slices.DeleteFunc(slices.Clone(all), func(a *inventory.Attachment) bool { return !a.IsRecorded && a.RecordErr == nil })
+	if p.debts, err = len(debts), cmp.Or(err, debtsErr, cacheErr); err == nil && (len(all) > 0 || len(p.store.History().Bridges) > 0) {
+		err = p.store.VerifyHost()
 	}
 	if err != nil {
 		return p, fmt.Errorf("cannot tell which pods are live: %w", err)
 	}
-	for _, file := range listing.Unusable {
-		if errors.Is(file.Err, state.ErrNewer) {
-			return p, fmt.Errorf("%s: %w: use that release's backstopctl", file.Path, file.Err)
+	for _, a := range all {
+		switch {
+		case errors.Is(a.RecordErr, state.ErrNewer):
+			return p, fmt.Errorf("%w: use that release's backstopctl", a.RecordErr)
+		case a.RecordErr == nil:
+			p.sort(a, inPath)
+		case !errors.Is(a.RecordErr, state.ErrDamaged):
+			return p, fmt.Errorf("cannot tell which pods are live: %w", a.RecordErr)
 		}
-	}
-	for _, r := range listing.Records {
-		p.sort(r, inPath)
 	}
 	return p, nil
 }
 
-func (p *pods) runtimeIdentity() hostns.Identity {
-	if memory := p.store.Memory(); memory.Boot == p.store.Clock.Boot {
-		return memory.Runtime
-	}
-	return hostns.Identity{}
-}
-
-func (p *pods) sort(r *state.Record, inPath bool) {
+func (p *pods) sort(a *inventory.Attachment, inPath bool) {
+	r := a.Record
+	hasLink := policy.AnswerOf(podns.HasLink(r.NetNS, r.IfName)) != policy.No
 	switch {
-	case p.Installed && r.Via == state.ViaProvider && (!p.store.IsLive(r) || r.Debt != nil):
+	case p.Installed && r.Via == state.ViaProvider && (!p.store.IsOfThisBoot(r) || a.Life == inventory.Owed):
 		p.debts++
-	case inPath && r.Via == state.ViaProvider && podns.Exists(r.NetNS):
+	case inPath && r.Via == state.ViaProvider && !podns.IsGone(r.NetNS):
 		p.onProvider = append(p.onProvider, r)
-	case !p.store.IsLive(r) || !podns.HasLink(r.NetNS, r.IfName):
+	case !p.store.IsOfThisBoot(r) || !hasLink:
 		p.gone = append(p.gone, r.Key)
 	case r.Via == state.ViaFallback:
 		p.onBridge = append(p.onBridge, r)

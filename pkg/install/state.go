@@ -55,20 +55,20 @@ func (p *pods) planBridgeRemoval(plan *plan) {
 	if len(p.onBridge) > 0 {
 		return
 	}
-	memory := p.store.Memory()
-	for name, known := range memory.Bridges {
+	for name, known := range p.store.History().Bridges {
 		if !known.Up {
 			continue
 		}
 		b := bridge.Bridge{Store: p.store, Network: known.Network, Settings: settings.Fallback{Bridge: name}, Path: os.Getenv("PATH")}
 		plan.steps = append(plan.steps, step{Change: Change{Remove, "/sys/class/net/" + name}, do: func() error {
 			var errs []error
+			deadline := time.Now().Add(lockPatience)
 			for _, key := range p.gone {
-				if b.Holds(key) { // The pod was deleted after a forced uninstall.
-					errs = append(errs, b.Detach(key, nil, time.Now().Add(lockPatience)))
+				if holds, _ := b.Holds(key); holds { // The pod was deleted after a forced uninstall.
+					errs = append(errs, b.Detach(key, nil, deadline))
 				}
 			}
-			return errors.Join(append(errs, b.FreeOrphans(time.Now().Add(lockPatience)), b.RemoveIfIdle(memory))...)
+			return errors.Join(append(errs, b.FreeOrphans(p.inventory.MayLive, deadline), b.RemoveIfIdle(deadline))...)
 		}})
 	}
 }

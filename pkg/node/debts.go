@@ -1,17 +1,17 @@
 package node
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
 	"slices"
 	"time"
 
-	"github.com/cni-backstop/backstop/pkg/internal/noun/calllog"
+	"github.com/cni-backstop/backstop/pkg/internal/judge/inventory"
 	"github.com/cni-backstop/backstop/pkg/internal/noun/provider"
 	"github.com/cni-backstop/backstop/pkg/internal/noun/state"
-	"github.com/cni-backstop/backstop/pkg/internal/sys/hostns"
-	"github.com/cni-backstop/backstop/pkg/internal/verb/teardown"
+	"github.com/cni-backstop/backstop/pkg/internal/verb/debts"
 )
 
 // Debt is clean-up that could not be done yet.
@@ -46,10 +46,10 @@ func describeDebt(s *state.Store, rec *state.Record) Debt {
 
 // The values of Replay.Outcome.
 const (
-	Settled   = string(teardown.Settled)
-	StillOwed = string(teardown.StillOwed)
-	Waiting   = string(teardown.Waiting)
-	GivenUp   = string(teardown.GivenUp)
+	Settled   = string(debts.Settled)
+	StillOwed = string(debts.StillOwed)
+	Waiting   = string(debts.Waiting)
+	GivenUp   = string(debts.GivenUp)
 )
 
 // Replay is what Reconcile did with one debt.
@@ -69,7 +69,7 @@ type Options struct {
 }
 
 // Reconcile replays debts. It first makes debts of the attachments that ended
-// without a DEL, and afterwards removes the bridge if it is idle. It refuses to
+// without a DEL, and removes the bridge if it is idle. It refuses to
 // run outside the host's mount and network namespaces. The replays are valid
 // even with an error.
 func (n *Node) Reconcile(o Options) ([]Replay, error) {
@@ -78,61 +78,52 @@ func (n *Node) Reconcile(o Options) ([]Replay, error) {
 	if _, err := os.Stat(n.config.StateDir); errors.Is(err, os.ErrNotExist) {
 		return replays, nil
 	}
-	r := n.request()
-	if _, err := r.Store.Records(); err != nil {
+	s, call := state.Open(n.config.StateDir), n.call()
+	if _, err := s.RecordPaths(); err != nil {
 		return replays, readError(err)
 	}
-	runtime := r.Memory.Runtime
-	if r.Memory.Boot != r.Store.Clock.Boot {
-		runtime = hostns.Identity{}
-	}
-	if err := hostns.Verify(runtime); err != nil {
+	if err := s.VerifyHost(); err != nil {
 		return replays, err
 	}
-	if o.Timeout == 0 {
-		o.Timeout = noLimit
-	}
-	deadline := time.Now().Add(o.Timeout)
+	deadline := time.Now().Add(cmp.Or(o.Timeout, noLimit))
 
-	r.Observe(provider.Discover(r.Config, r.Call.Dirs()))
-	attempts := teardown.Tidy(r, deadline)
-	isWanted := func(debt *state.Record) bool { return !o.OnlyDue || teardown.IsDue(r.Store, debt) }
-	for _, attempt := range append(attempts, teardown.ReplayAll(r, isWanted, deadline)...) {
-		replays = append(replays, Replay{Debt: describeDebt(r.Store, attempt.Debt), Outcome: string(attempt.Outcome), Reason: attempt.Reason})
+	pass := debts.NewPass(n.config, s, call)
+	pass.Warn(s.NoteAbsence(n.config.Network, provider.Discover(n.config, call.Dirs()).State == provider.Missing))
+	for _, r := range append(pass.Tidy(deadline), pass.ReplayAll(o.OnlyDue, deadline)...) {
+		replays = append(replays, Replay{Debt: describeDebt(s, r.Debt), Outcome: string(r.Outcome), Reason: r.Reason})
 	}
-	r.RetireBridge()
-	if r.Log.Warning != "" {
-		return replays, errors.New(r.Log.Warning)
+	if len(pass.Warnings) > 0 {
+		return replays, errors.New(pass.Text())
 	}
 	return replays, nil
 }
 
 // Forget drops a debt unpaid, and logs that it did.
 func (n *Node) Forget(id string) error {
-	const patience = 5 * time.Second
+	_, err := n.ForgetAll([]string{id})
+	return err
+}
+
+// ForgetAll is Forget for many debts, in one pass. It returns the IDs of those that it dropped.
+func (n *Node) ForgetAll(ids []string) (forgotten []string, err error) {
 	s := state.Open(n.config.StateDir)
-	debts, debtsErr := s.Debts()
-	records, recordsErr := s.Records()
-	if err := errors.Join(debtsErr, recordsErr); err != nil {
-		return readError(err)
-	}
-	unfiled := slices.DeleteFunc(records.Records, func(rec *state.Record) bool { return s.IsLive(rec) && rec.Debt == nil })
-	all := slices.Concat(debts.Records, unfiled)
-	i := slices.IndexFunc(all, func(rec *state.Record) bool { return rec.Serial == id })
-	if i < 0 {
-		return fmt.Errorf("no debt has the ID %q", id)
-	}
-	lock, err := s.LockAttachment(all[i].Key, time.Now().Add(patience))
+	c, err := readContents(s, inventory.New(n.config, s))
 	if err != nil {
-		return fmt.Errorf("debt %s is being replayed, or the state cannot be written: %w", id, err)
+		return nil, err
 	}
-	defer lock.Unlock()
-	debt := all[i].Reload()
-	if debt == nil {
-		return fmt.Errorf("debt %s has changed meanwhile: list the debts again", id)
+	byID := map[string]*state.Record{}
+	for _, debt := range c.debts {
+		byID[debt.Serial] = debt
 	}
-	entry := teardown.EntryOf(debt, "forgotten on request")
-	entry.Verb = calllog.Forget
-	// Forgetting must work on a full disk too, where it may be the remedy.
-	return errors.Join(teardown.Discard(s, debt), calllog.Append(s.Dir, entry))
+	var errs []error
+	for _, id := range ids {
+		if byID[id] == nil {
+			errs = append(errs, fmt.Errorf("no debt has the ID %q", id))
+		} else if err := debts.Forget(s, byID[id]); err != nil {
+			errs = append(errs, err)
+		} else {
+			forgotten = append(forgotten, id)
+		}
+	}
+	return forgotten, errors.Join(errs...)
 }

@@ -3,14 +3,12 @@ package node
 
 import (
 	"fmt"
-	"io"
 	"os"
 	"strings"
 
 	"github.com/cni-backstop/backstop/pkg/internal/cni/chain"
 	"github.com/cni-backstop/backstop/pkg/internal/cni/conflist"
 	"github.com/cni-backstop/backstop/pkg/internal/noun/settings"
-	"github.com/cni-backstop/backstop/pkg/internal/verb/request"
 )
 
 // Node is one of Backstop's networks on this machine, with its state folder.
@@ -45,7 +43,7 @@ func (n *Node) WithStateDir(dir string) *Node {
 	return &Node{config: &c, binDirs: n.binDirs}
 }
 
-// request drops the plugins' stderr: it can hold a whole conf.
-func (n *Node) request() *request.Request {
-	return request.New(n.config, chain.Call{Env: os.Environ(), Path: strings.Join(n.binDirs, ":")}, io.Discard)
+// call has no stderr for the plugins: it can hold a whole conf.
+func (n *Node) call() chain.Call {
+	return chain.Call{Env: os.Environ(), Path: strings.Join(n.binDirs, ":")}.WithDirs(n.config.BinDirs...)
 }

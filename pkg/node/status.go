@@ -9,12 +9,10 @@ import (
 	"slices"
 	"time"
 
-	"github.com/cni-backstop/backstop/pkg/internal/cni/rtcache"
+	"github.com/cni-backstop/backstop/pkg/internal/judge/inventory"
+	"github.com/cni-backstop/backstop/pkg/internal/judge/policy"
 	"github.com/cni-backstop/backstop/pkg/internal/noun/provider"
 	"github.com/cni-backstop/backstop/pkg/internal/noun/state"
-	"github.com/cni-backstop/backstop/pkg/internal/verb/attach"
-	"github.com/cni-backstop/backstop/pkg/internal/verb/request"
-	"github.com/cni-backstop/backstop/pkg/internal/verb/teardown"
 )
 
 // The values of Provider.State.
@@ -92,34 +90,59 @@ type Attachment struct {
 
 // Status reads the node's state. It changes nothing.
 func (n *Node) Status() (*Status, error) {
-	r := n.request()
-	records, recordsErr := r.Store.Records()
-	debts, debtsErr := r.Store.Debts()
-	if err := cmp.Or(recordsErr, debtsErr); err != nil {
-		return nil, readError(err)
+	store := state.Open(n.config.StateDir)
+	inv := inventory.New(n.config, store)
+	c, err := readContents(store, inv)
+	if err != nil {
+		return nil, err
 	}
-	p := provider.Discover(r.Config, r.Call.Dirs())
+	p := provider.Discover(n.config, n.call().Dirs())
 	s := &Status{
-		Provider: describeProvider(r, p), Fallback: describeFallback(r, p),
-		Attachments: directAttachments(r), Debts: []Debt{}, DebtsGivenUp: r.Memory.GivenUp,
+		Provider: describeProvider(p, store.History().Networks[n.config.Network]), Fallback: n.describeFallback(store, inv, p),
+		Attachments: []Attachment{}, Debts: []Debt{}, DebtsGivenUp: store.History().GivenUp, Unusable: c.unusable,
 	}
-	for _, rec := range records.Records {
-		if r.Store.IsLive(rec) && rec.Debt == nil {
-			s.Attachments = append(s.Attachments, describeAttachment(rec))
-		} else { // The next call files it among the debts.
-			r.Store.OweAll(rec)
-			debts.Records = append(debts.Records, rec)
-		}
+	for _, rec := range c.attachments {
+		s.Attachments = append(s.Attachments, describeAttachment(rec))
 	}
-	for _, debt := range debts.Records {
-		s.Debts = append(s.Debts, describeDebt(r.Store, debt))
-	}
-	for _, file := range slices.Concat(records.Unusable, debts.Unusable) {
-		s.Unusable = append(s.Unusable, file.Err.Error())
+	for _, debt := range c.debts {
+		s.Debts = append(s.Debts, describeDebt(store, debt))
 	}
 	slices.SortStableFunc(s.Attachments, func(a, b Attachment) int { return cmp.Compare(a.Pod, b.Pod) })
 	slices.SortStableFunc(s.Debts, func(a, b Debt) int { return cmp.Compare(b.AgeSeconds, a.AgeSeconds) })
 	return s, nil
+}
+
+// contents is a state folder as an operator sees it.
+type contents struct {
+	attachments, debts []*state.Record
+	unusable           []string
+}
+
+func readContents(s *state.Store, inv *inventory.Inventory) (c contents, _ error) {
+	all, err := inv.All()
+	paths, debtsErr := s.DebtPaths()
+	if err = cmp.Or(err, debtsErr); err != nil {
+		return c, readError(err)
+	}
+	for _, a := range all {
+		switch {
+		case a.RecordErr != nil:
+			c.unusable = append(c.unusable, a.RecordErr.Error())
+		case a.IsRecorded && (a.Life == inventory.Owed || !s.IsOfThisBoot(a.Record)): // The next pass files it among the debts.
+			s.OweAll(a.Record)
+			c.debts = append(c.debts, a.Record)
+		case a.IsRecorded, a.IsOlder() && a.Life != inventory.Dead:
+			c.attachments = append(c.attachments, a.Record)
+		}
+	}
+	for _, path := range paths {
+		if debt, err := s.ReadDebt(path); err != nil {
+			c.unusable = append(c.unusable, err.Error())
+		} else if debt != nil {
+			c.debts = append(c.debts, debt)
+		}
+	}
+	return c, nil
 }
 
 func readError(err error) error {
@@ -129,8 +152,8 @@ func readError(err error) error {
 	return fmt.Errorf("read Backstop's state: %w", err)
 }
 
-func describeProvider(r *request.Request, p *provider.Provider) Provider {
-	described := Provider{State: string(p.State), File: p.File, LastAddFailed: r.History().LastAddFailed}
+func describeProvider(p *provider.Provider, history state.ProviderHistory) Provider {
+	described := Provider{State: string(p.State), File: p.File, LastAddFailed: history.LastAddFailed}
 	if p.Err != nil {
 		described.Reason = p.Err.Error()
 	}
@@ -140,31 +163,21 @@ func describeProvider(r *request.Request, p *provider.Provider) Provider {
 	return described
 }
 
-func describeFallback(r *request.Request, p *provider.Provider) Fallback {
+func (n *Node) describeFallback(s *state.Store, inv *inventory.Inventory, p *provider.Provider) Fallback {
 	var f Fallback
 	if p.State == provider.Missing {
-		if err := attach.Refusal(r); err != nil {
+		absence, _ := inv.Absence()
+		if err := policy.RefuseAll(n.config.Fallback, absence); err != nil {
 			f.Refusal = err.Error()
 		}
 	}
-	for _, name := range slices.Sorted(maps.Keys(r.Memory.Bridges)) {
-		if b := r.Memory.Bridges[name]; b.Up && b.Network == r.Config.Network && f.Bridge != r.Config.Fallback.Bridge {
+	bridges := s.History().Bridges
+	for _, name := range slices.Sorted(maps.Keys(bridges)) {
+		if b := bridges[name]; b.Up && b.Network == n.config.Network && f.Bridge != n.config.Fallback.Bridge {
 			f.Bridge, f.Subnets = name, texts(b.Subnets)
 		}
 	}
 	return f
-}
-
-func directAttachments(r *request.Request) []Attachment {
-	attachments := []Attachment{}
-	for _, entry := range provider.Direct(r.Config, rtcache.Read(rtcache.Dir)) {
-		if rec := teardown.RecordOf(r, entry); entry.MayBeLive() && !r.Store.Has(rec.Key) {
-			a := describeAttachment(rec)
-			a.Direct, a.Created = true, time.Time{}
-			attachments = append(attachments, a)
-		}
-	}
-	return attachments
 }
 
 func describeAttachment(rec *state.Record) Attachment {
@@ -172,6 +185,9 @@ func describeAttachment(rec *state.Record) Attachment {
 		Pod: rec.Pod(), PodUID: rec.PodUID(), ContainerID: rec.ContainerID, IfName: rec.IfName,
 		State: string(rec.State), Via: string(rec.Via), Network: rec.Provider,
 		IPs: texts(rec.ParsedResult().Addresses()), Created: time.Unix(rec.Unix, 0).UTC(),
+	}
+	if rec.CacheEntry != "" {
+		a.Direct, a.Created = true, time.Time{}
 	}
 	if list, err := rec.List(); err == nil {
 		a.Plugins = list.Types()

@@ -22,6 +22,9 @@ type input struct {
 	network, version string
 }
 
+// longestName bounds what becomes part of a file name. Only ADD checks it, since a DEL must not stick.
+const longestName = 240
+
 // demands is what a verb needs.
 type demands struct {
 	container, namespace bool
@@ -50,6 +53,8 @@ func (in *input) read(stdin io.Reader) error {
 		return cnierr.New(cnierr.Environment, "unknown CNI_COMMAND %.64q", call.Verb)
 	case needs.container && !conflist.IsName(call.ContainerID):
 		return cnierr.New(cnierr.Environment, "CNI_CONTAINERID is %.64q: it must be letters, digits, '_', '.' and '-'", call.ContainerID)
+	case call.Verb == chain.Add && len(call.ContainerID) > longestName:
+		return cnierr.New(cnierr.Environment, "CNI_CONTAINERID has %d bytes: the limit is %d", len(call.ContainerID), longestName)
 	case needs.container && !conflist.IsInterfaceName(call.IfName):
 		return cnierr.New(cnierr.Environment, "CNI_IFNAME is %.64q: it must be 1 to 15 bytes without '/', ':' or white space", call.IfName)
 	case needs.namespace && call.NetNS == "":
@@ -81,6 +86,9 @@ func (in *input) readEntry(stdin io.Reader) error {
 	}
 	if !conflist.IsName(in.network) {
 		return cnierr.New(cnierr.Config, `"name" is %.64q: it must be letters, digits, '_', '.' and '-'`, in.network)
+	}
+	if in.call.Verb == chain.Add && len(in.network) > longestName {
+		return cnierr.New(cnierr.Config, `"name" has %d bytes: the limit is %d`, len(in.network), longestName)
 	}
 	if values := in.entry.Get("runtimeConfig"); values != nil {
 		if in.call.RuntimeConfig, err = conflist.ParseObject(values); err != nil && in.call.Verb != chain.Del {

@@ -1,65 +1,80 @@
 package shim
 
 import (
-	"cmp"
 	"encoding/json"
+	"fmt"
 	"io"
 	"time"
 
 	"github.com/cni-backstop/backstop/pkg/internal/cni/chain"
 	"github.com/cni-backstop/backstop/pkg/internal/cni/cnierr"
+	"github.com/cni-backstop/backstop/pkg/internal/cni/conflist"
 	"github.com/cni-backstop/backstop/pkg/internal/noun/calllog"
 	"github.com/cni-backstop/backstop/pkg/internal/noun/loopback"
 	"github.com/cni-backstop/backstop/pkg/internal/noun/settings"
+	"github.com/cni-backstop/backstop/pkg/internal/noun/state"
 	"github.com/cni-backstop/backstop/pkg/internal/verb/attach"
-	"github.com/cni-backstop/backstop/pkg/internal/verb/request"
 	"github.com/cni-backstop/backstop/pkg/internal/verb/teardown"
 )
 
 // serve runs the verb, and logs the call.
 func serve(in *input, stderr io.Writer) (json.RawMessage, error) {
-	start := time.Now()
-	c, configErr := settings.Parse(in.entry, in.network, in.version)
-	r := request.New(c, in.call, stderr)
-	r.Prev = in.entry.Get("prevResult")
-	r.Log = calllog.Entry{Time: start, Verb: in.call.Verb, ContainerID: in.call.ContainerID, Pod: chain.Pod(in.call.Args)}
-	if configErr != nil {
-		configErr = cnierr.New(cnierr.Config, "Backstop's entry in network %q is wrong: %w", in.network, configErr)
+	entry := calllog.Entry{Time: time.Now(), Verb: in.call.Verb, ContainerID: in.call.ContainerID, Pod: chain.Pod(in.call.Args), Outcome: calllog.OK}
+	c, settingsErr := settings.Parse(in.entry, in.network, in.version)
+	if settingsErr != nil {
+		settingsErr = cnierr.New(cnierr.Config, "Backstop's entry in network %q is wrong: %w", in.network, settingsErr)
 	}
+	call := in.call.WithDirs(c.BinDirs...)
+	call.Stderr = stderr
 
-	answer, err := guarded(func() (json.RawMessage, error) { return runVerb(r, in, configErr) })
-	r.Log.Outcome = cmp.Or(r.Log.Outcome, calllog.OK)
-	if err != nil {
-		r.Log.Outcome, r.Log.Code, r.Log.Error = calllog.Failed, cnierr.Wire(err).Code, cmp.Or(r.Log.Error, err.Error())
+	var report calllog.Report
+	answer, err := guarded(func() (answer json.RawMessage, err error) {
+		answer, report, err = runVerb(c, settingsErr, call, in.entry, entry.Time)
+		return answer, err
+	})
+	if call.Verb == chain.Del || call.Verb == chain.Check {
+		report.Warn(settingsErr)
+	}
+	entry.Via, entry.Network, entry.Reason, entry.Swept, entry.Warning = report.Via, report.Network, report.Reason, report.Swept, report.Text()
+	switch {
+	case err != nil && report.Conf != nil:
+		entry.Outcome, entry.Code, entry.Error = calllog.Failed, cnierr.Wire(err).Code, report.Conf.Redact(err.Error())
+	case err != nil:
+		entry.Outcome, entry.Code, entry.Error = calllog.Failed, cnierr.Wire(err).Code, err.Error()
+	case report.Owed:
+		entry.Outcome = calllog.Owed
 	}
 	// STATUS comes every few seconds, and would fill the runtime's own log.
-	if logErr := calllog.Append(c.StateDir, r.Log); in.call.Verb != chain.Status {
-		r.Warn(logErr)
+	if report.Warn(calllog.Append(c.StateDir, entry)); call.Verb != chain.Status {
+		for _, warning := range report.Warnings {
+			fmt.Fprintf(stderr, "backstop: warning: %q\n", warning.Error())
+		}
 	}
 	return answer, err
 }
 
-func runVerb(r *request.Request, in *input, configErr error) (json.RawMessage, error) {
-	start, timeouts := r.Log.Time, r.Config.Timeouts
-	switch verb := r.Call.Verb; {
-	case verb == chain.Add && configErr != nil:
-		return nil, attach.Refuse(r, configErr)
-	case verb == chain.Add:
-		return attach.Add(r, start.Add(timeouts.Add))
+// runVerb lets wrong settings fail no DEL or CHECK: each wrong key has kept its default.
+func runVerb(c *settings.Settings, settingsErr error, call chain.Call, entry conflist.Object, start time.Time) (_ json.RawMessage, report calllog.Report, err error) {
+	s, prev := state.Open(c.StateDir), entry.Get("prevResult")
+	switch verb := call.Verb; {
 	case verb == chain.Del:
-		r.Warn(configErr)
-		return nil, teardown.Delete(r, start.Add(timeouts.Del))
+		report, err = teardown.Delete(c, s, call, prev, start.Add(c.Timeouts.Del))
 	case verb == chain.Check:
-		r.Warn(configErr)
-		return nil, attach.Check(r, start.Add(timeouts.Add))
-	case verb == chain.Status && configErr != nil:
-		return nil, cnierr.New(cnierr.NotAvailable, "%w", configErr)
+		report, err = attach.Check(c, s, call, prev, start.Add(c.Timeouts.Add))
+	case verb == chain.Add && settingsErr != nil:
+		report, err = attach.Refuse(s, call, settingsErr)
+	case verb == chain.Status && settingsErr != nil:
+		err = cnierr.New(cnierr.NotAvailable, "%w", settingsErr)
+	case settingsErr != nil:
+		err = settingsErr
+	case verb == chain.Add:
+		return attach.Add(c, s, call, prev, start.Add(c.Timeouts.Add))
 	case verb == chain.Status:
-		return nil, attach.Status(r)
-	case configErr != nil:
-		return nil, configErr
+		report, err = attach.Status(c, s, call)
+	default:
+		report, err = teardown.Collect(c, s, call, entry, start.Add(c.Timeouts.Del))
 	}
-	return nil, teardown.Collect(r, in.entry, start.Add(timeouts.Del))
+	return nil, report, err
 }
 
 // serveLoopback keeps no state, and its DEL cannot fail: lo goes with the namespace.

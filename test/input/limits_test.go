@@ -36,6 +36,11 @@ func TestPastALimitComesAClearRefusal(t *testing.T) {
 		n.Must(err)
 		fixture.WantError(t, capped("ADD", n.NewPod("web"), endless).Err, 5, "stdin", fmt.Sprint(limit))
 		fixture.WantError(t, add(nested(1e6)), 6, "nested")
+		fixture.WantError(t, add(`"name":"`+strings.Repeat("n", 241)+`"`), 7, `"name"`, "limit is 240")
+		long := n.NewPod("web")
+		long.ID = strings.Repeat("c", 5000)
+		fixture.WantError(t, capped("ADD", long, strings.NewReader(fixture.Stdin())).Err, 4, "CNI_CONTAINERID", "limit is 240")
+		n.Must(capped("DEL", long, strings.NewReader(fixture.Stdin())).Err)
 
 		n.WriteConf(fixture.ProviderFile, plain)
 		n.Must(os.Truncate(providerPath, 1<<40))

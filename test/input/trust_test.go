@@ -39,7 +39,7 @@ func TestOddNamesStayText(t *testing.T) {
 	fixture.Run(t, func(t *testing.T, n *sandbox.Node) {
 		n.Must(os.MkdirAll(sandbox.StateDir, 0o755))
 		pod := n.NewPod("web")
-		pod.Name, pod.IfName, pod.ID = odd, "\x1b\"$'*\\", strings.Repeat("long", 200)
+		pod.Name, pod.IfName, pod.ID = odd, "\x1b\"$'*\\", strings.Repeat("long", 60)
 		n.Must(fixture.Call("ADD", pod, fixture.Stdin()).Err)
 		if rules := n.Snapshot().Only("rule").String(); rules == "" || strings.ContainsAny(rules, "\x1b$") {
 			t.Errorf("rules:\n%q", rules)

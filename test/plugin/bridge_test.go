@@ -125,10 +125,12 @@ func TestBridgeRulesArePerSubnetAndComeBackAfterAFlush(t *testing.T) {
 	})
 }
 
-func TestBridgeGoesWithItsLastPodOnceAProviderServes(t *testing.T) {
+func TestBridgeGoesWithItsLastPod(t *testing.T) {
 	eachFilter(t, func(t *testing.T, n *sandbox.Node) {
 		n.Outside(sandbox.DualStack)
 		network, before := n.Network(fixture.Backstop(bothFamilies)), n.Snapshot()
+		fixture.Stop(t, network, startOnBridge(t, n, network, "only"))
+		n.MustBeAsBefore(before)
 		early := startOnBridge(t, n, network, "early")
 		installPTP(n)
 		n.WriteConf(fixture.ProviderFile, ptpProvider)

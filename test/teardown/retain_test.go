@@ -1,12 +1,15 @@
 package teardown_test
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 	"strconv"
 	"strings"
+	"syscall"
 	"testing"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -88,8 +91,8 @@ func TestEachPodGetsTheCopyThatAttachedIt(t *testing.T) {
 			fixture.WantError(t, network.Del(pod), fixture.AgentDown.Code)
 			call := fixture.Calls(n, "DEL")[0]
 			dirs := filepath.SplitList(call.Env["CNI_PATH"])
-			copied := n.ReadFile(filepath.Join(dirs[len(dirs)-1], agent))
-			if call.Plugin != agent || dirs[0] != sandbox.BinDir || !strings.HasSuffix(copied, version) || n.ReadFile(call.Path) != copied {
+			copied := n.ReadFile(filepath.Join(dirs[0], agent))
+			if call.Plugin != agent || dirs[1] != sandbox.BinDir || !strings.HasSuffix(copied, version) || n.ReadFile(call.Path) != copied {
 				t.Errorf("the pod of %s got %s as %s, with CNI_PATH %v", version, call.Path, call.Plugin, dirs)
 			}
 		}
@@ -129,5 +132,106 @@ func TestFailureToRetainFailsNothing(t *testing.T) {
 		wantDebts(t, n, pod)
 		n.InstallFake(agent)
 		reconcile(n)
+	})
+}
+
+func copies(n *sandbox.Node, name string) []string {
+	paths, err := filepath.Glob(sandbox.StateDir + "/retained/*/" + name)
+	n.Must(err)
+	return paths
+}
+
+func TestACopyStaysWhileItIsInstalledOrHeld(t *testing.T) {
+	runSmall(t, func(t *testing.T, n *sandbox.Node) {
+		network := install(n)
+		want := func(count int, when string) {
+			t.Helper()
+			if got := copies(n, agent); len(got) != count {
+				t.Errorf("%s, the copies are %v", when, got)
+			}
+		}
+		fixture.Stop(t, network, fixture.Start(t, n, network, "first"))
+		want(1, "after the last pod")
+		old := fixture.Start(t, n, network, "old")
+		n.InstallFake(agent)
+		fixture.Stop(t, network, fixture.Start(t, n, network, "new"))
+		want(2, "after an upgrade under a live pod")
+		fixture.Stop(t, network, old)
+		want(1, "after the older version's last pod")
+		n.Uninstall(agent)
+		reconcile(n)
+		want(0, "after the provider has gone")
+	})
+}
+
+func TestACopyThatCannotFitIsNotRead(t *testing.T) {
+	runSmall(t, func(t *testing.T, n *sandbox.Node) {
+		fixture.NewDisk(n, sandbox.StateDir)
+		n.Must(os.Truncate(sandbox.BinDir+"/"+agent, 200<<20))
+		network := install(n)
+		before, _ := traffic(t)
+		fixture.Stop(t, network, fixture.Start(t, n, network, "web"))
+		if after, _ := traffic(t); after-before > 1<<20 {
+			t.Errorf("the pod cost %d MB of reading", (after-before)>>20)
+		}
+	})
+}
+
+// The first ADD is stopped in the middle of its copy.
+func TestNoAddWaitsForAnothersCopy(t *testing.T) {
+	runSmall(t, func(t *testing.T, n *sandbox.Node) {
+		n.WriteConf(fixture.ProviderFile, fixture.List("pods", "1.0.0", fixture.Plugin(agent)))
+		n.Must(os.Truncate(sandbox.BinDir+"/"+agent, 300<<20))
+		network, first := install(n, `"timeouts":{"add":"1h"}`), n.NewPod("first")
+		copier := fixture.Command("ADD", first, fixture.Stdin(`"timeouts":{"add":"1h"}`))
+		n.Must(copier.Start())
+		for len(copies(n, "."+agent+".tmp")) == 0 && len(copies(n, agent)) == 0 {
+			time.Sleep(time.Millisecond)
+		}
+		n.Must(copier.Process.Signal(syscall.SIGSTOP))
+		second := n.NewPod("second")
+		answer := fixture.Call("ADD", second, fixture.Stdin())
+		if answer.Err != nil || answer.Stderr != "" {
+			t.Fatalf("beside a copy that has stalled: %+v", answer)
+		}
+		n.Must(errors.Join(copier.Process.Signal(syscall.SIGCONT), copier.Wait()))
+		n.Uninstall(agent)
+		fixture.Stop(t, network, first)
+		fixture.Stop(t, network, second)
+	})
+}
+
+func TestABinaryThatWasHalfWrittenAtFirstIsRetainedWhole(t *testing.T) {
+	runSmall(t, func(t *testing.T, n *sandbox.Node) {
+		network, path := install(n), sandbox.BinDir+"/ptp"
+		whole := n.ReadFile(path)
+		installer, err := os.Create(path)
+		n.Must(err)
+		_, err = installer.WriteString(whole[:len(whole)/2])
+		n.Must(err)
+		pod, added := n.NewPod("web"), make(chan error)
+		go func() { added <- network.Add(pod) }()
+		for len(copies(n, ".sums")) == 0 {
+			time.Sleep(time.Millisecond)
+		}
+		_, err = installer.WriteString(whole[len(whole)/2:])
+		n.Must(errors.Join(err, installer.Close(), <-added))
+		n.Uninstall("ptp")
+		fixture.Stop(t, network, pod)
+	})
+}
+
+// Backstop must not keep a later plugin's file busy while an earlier one works.
+func TestAnInstallerCanOverwriteALaterPluginDuringAnAdd(t *testing.T) {
+	runSmall(t, func(t *testing.T, n *sandbox.Node) {
+		n.InstallReference("tuning")
+		script := sandbox.BinDir + "/installer"
+		n.WriteFile(script, `#!/bin/sh
+sleep 0.3; : >>`+sandbox.BinDir+`/tuning || exit
+echo '{"cniVersion":"1.0.0","ips":[{"address":"10.9.0.7/24"}]}'`)
+		n.Must(os.Chmod(script, 0o755))
+		n.WriteConf(fixture.ProviderFile, fixture.List("pods", "1.0.0", fixture.Plugin("installer"), fixture.Plugin("tuning")))
+		network := install(n)
+		fixture.Stop(t, network, fixture.Start(t, n, network, "web"))
 	})
 }

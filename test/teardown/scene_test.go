@@ -122,8 +122,10 @@ func (s *scene) script(script fake.Script) {
 	s.repairs = append(s.repairs, func() { s.Must(fake.Set(agent, fake.Script{KeyByPodName: script.KeyByPodName})) })
 }
 
-// reboot also ends the bystander, whose lease is then all that was there before.
+// reboot also ends the bystander. With no trace of it in the runtime's cache,
+// its lease is then all that was there before.
 func (s *scene) reboot() {
+	s.Must(os.Remove(cacheEntry(s.provider, s.bystander)))
 	s.Reboot()
 	s.bystander, s.before = nil, s.before.Only("lease")
 	s.before = append(s.before, s.Snapshot().Only("link")...)

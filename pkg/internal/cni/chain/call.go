@@ -3,6 +3,7 @@ package chain
 
 import (
 	"encoding/json"
+	"io"
 	"maps"
 	"path/filepath"
 	"slices"
@@ -30,6 +31,10 @@ type Call struct {
 	Env []string
 	// RuntimeConfig holds the values of capabilities.
 	RuntimeConfig conflist.Object
+	// Stderr, if set, receives the plugins' stderr.
+	Stderr io.Writer
+	// Started, if set, learns of each process group before its plugin gets any input.
+	Started func(group int)
 }
 
 // FromEnv reads a call from a plugin's environment.
@@ -53,7 +58,8 @@ func (c *Call) variables() []variable {
 	}
 }
 
-// Environ returns the environment for a plugin. Backstop adds nothing of its own.
+// Environ returns the environment for a plugin. Like libcni it sets all six
+// variables, since some plugins tell an empty one from an absent one.
 func (c Call) Environ() []string {
 	env := c.Env
 	for _, v := range c.variables() {
@@ -74,7 +80,7 @@ func Getenv(env []string, name string) string {
 
 // Setenv returns env with name set to value. It does not modify env.
 func Setenv(env []string, name, value string) []string {
-	if Getenv(env, name) == value {
+	if slices.Contains(env, name+"="+value) && Getenv(env, name) == value {
 		return env
 	}
 	env = slices.DeleteFunc(slices.Clone(env), func(entry string) bool { return strings.HasPrefix(entry, name+"=") })

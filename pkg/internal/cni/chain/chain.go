@@ -23,24 +23,18 @@ type Progress struct {
 }
 
 // Add runs the chain forwards, giving each plugin the result before it.
-func (r *Runner) Add(c Chain, call Call, prev *Result, deadline time.Time) (Progress, error) {
+func (c Chain) Add(call Call, prev *Result, deadline time.Time) (Progress, error) {
 	progress := Progress{Result: prev}
-	defer r.Dismiss()
-	r.Meanwhile = func() {
-		r.StartEarly(c.Paths[1:], call)
-		warmUp(c.List.Version)
-	}
+	go warmUp(c.List.Version)
 	for i, path := range c.Paths {
 		prevJSON, err := progress.Result.ForPlugin(c.List.Version)
 		if err != nil {
 			return progress, err
 		}
-		p, err := r.start(path, call, deadline)
-		if err != nil {
-			return progress, err
-		}
-		progress.Ran++
-		output, err := p.finish(call.Stdin(c.List, i, Prev(prevJSON)), deadline)
+		output, err := Run(path, call, func() []byte {
+			progress.Ran++
+			return call.Stdin(c.List, i, Prev(prevJSON))
+		}, deadline)
 		if err != nil {
 			return progress, err
 		}
@@ -53,22 +47,16 @@ func (r *Runner) Add(c Chain, call Call, prev *Result, deadline time.Time) (Prog
 	return progress, nil
 }
 
-// Each runs the chain forwards with the same extra keys, until a plugin fails.
-func (r *Runner) Each(c Chain, call Call, extra conflist.Object, deadline time.Time) error {
+// Each runs the chain forwards with the same extra keys, and returns the first
+// failure. Only GC goes on past one.
+func (c Chain) Each(call Call, extra conflist.Object, deadline time.Time) (first error) {
 	for i, path := range c.Paths {
-		if _, err := r.Run(path, call, func() []byte { return call.Stdin(c.List, i, extra) }, deadline); err != nil {
+		_, err := Run(path, call, func() []byte { return call.Stdin(c.List, i, extra) }, deadline)
+		if err != nil && call.Verb != GC {
 			return err
 		}
-	}
-	return nil
-}
-
-// All is Each, but goes on past a failure, as GC must. It returns the first.
-func (r *Runner) All(c Chain, call Call, extra conflist.Object, deadline time.Time) error {
-	var first error
-	for i, path := range c.Paths {
-		if _, err := r.Run(path, call, func() []byte { return call.Stdin(c.List, i, extra) }, deadline); err != nil && first == nil {
-			first = fmt.Errorf("%s of plugin %q: %w", call.Verb, c.List.Plugins[i].Type, err)
+		if err != nil && first == nil {
+			first = fmt.Errorf("GC of plugin %q: %w", c.List.Plugins[i].Type, err)
 		}
 	}
 	return first

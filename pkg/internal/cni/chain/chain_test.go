@@ -3,7 +3,6 @@ package chain
 import (
 	"bytes"
 	"errors"
-	"io"
 	"os"
 	"path/filepath"
 	"strings"
@@ -21,7 +20,7 @@ func script(t *testing.T, content string) string {
 }
 
 func run(path string, stdin []byte) ([]byte, error) {
-	return (&Runner{Stderr: io.Discard}).Run(path, Call{Env: os.Environ()}, func() []byte { return stdin }, time.Now().Add(time.Minute))
+	return Run(path, Call{Env: os.Environ()}, func() []byte { return stdin }, time.Now().Add(time.Minute))
 }
 
 func TestFailuresAreClassified(t *testing.T) {
@@ -68,7 +67,7 @@ func TestABusyBinaryIsRetried(t *testing.T) {
 }
 
 func TestADeadlineEndsThePlugin(t *testing.T) {
-	_, err := (&Runner{Stderr: io.Discard}).Run(script(t, "#!/bin/sh\nwhile :; do echo noise >&2; done"), Call{}, func() []byte { return nil }, time.Now().Add(50*time.Millisecond))
+	_, err := Run(script(t, "#!/bin/sh\nwhile :; do echo noise >&2; done"), Call{}, func() []byte { return nil }, time.Now().Add(50*time.Millisecond))
 	if failure, ok := errors.AsType[*Error](err); !ok || failure.Kind != TimedOut {
 		t.Errorf("got %v", err)
 	}

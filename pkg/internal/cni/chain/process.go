@@ -3,7 +3,6 @@ package chain
 import (
 	"errors"
 	"fmt"
-	"io"
 	"syscall"
 	"time"
 
@@ -12,27 +11,10 @@ import (
 	"github.com/cni-backstop/backstop/pkg/internal/sys/safefile"
 )
 
-// Runner starts plugins.
-//
-// It does not use os/exec, which waits for any grandchild that holds a pipe,
-// and forks once just to probe the kernel.
-type Runner struct {
-	// Stderr receives the plugins' stderr.
-	Stderr io.Writer
-	// Started, if set, learns of each process group before its plugin gets any input.
-	Started func(group int)
-	// Meanwhile, if set, runs once, when the first plugin has its input and is at work.
-	Meanwhile func()
-
-	// early has the plugins that wait for their input, started with earlyPath as CNI_PATH.
-	early     []*process
-	earlyPath string
-}
-
 // Run runs the plugin at path and returns its stdout. The error is an *Error.
 // stdin is called while the plugin boots, when its cost is hidden.
-func (r *Runner) Run(path string, call Call, stdin func() []byte, deadline time.Time) ([]byte, error) {
-	p, err := r.start(path, call, deadline)
+func Run(path string, call Call, stdin func() []byte, deadline time.Time) ([]byte, error) {
+	p, err := start(path, call, deadline)
 	if err != nil {
 		return nil, err
 	}
@@ -41,7 +23,7 @@ func (r *Runner) Run(path string, call Call, stdin func() []byte, deadline time.
 
 // process is a plugin that leads a process group of its own.
 type process struct {
-	*Runner
+	call Call
 	path string
 	pid  int
 	// Each is -1 once closed. Kernels before 5.3 give no usable pidfd.
@@ -54,18 +36,11 @@ type process struct {
 	reaped     bool
 }
 
-func (r *Runner) start(path string, call Call, deadline time.Time) (*process, error) {
-	if p := r.takeEarly(path, call); p != nil {
-		return p, nil
-	}
-	return r.launch(path, call, deadline)
-}
-
-func (r *Runner) launch(path string, call Call, deadline time.Time) (*process, error) {
+func start(path string, call Call, deadline time.Time) (*process, error) {
 	// An installer that copies in place holds the file open for a moment.
 	const busyPatience, pause = 5 * time.Second, 20 * time.Millisecond
 	for begun := time.Now(); ; time.Sleep(pause) {
-		p := &process{Runner: r, path: path, stdin: -1, stdout: -1, stderr: -1, pidfd: -1}
+		p := &process{call: call, path: path, stdin: -1, stdout: -1, stderr: -1, pidfd: -1}
 		err := p.fork(call.Environ())
 		if err == nil {
 			return p, nil
@@ -110,16 +85,12 @@ func (p *process) fork(env []string) error {
 // finish gives the plugin its input and waits for it to exit.
 func (p *process) finish(input []byte, deadline time.Time) ([]byte, error) {
 	defer p.close()
-	if p.Started != nil {
-		p.Started(p.pid)
+	if p.call.Started != nil {
+		p.call.Started(p.pid)
 	}
 	buffer := make([]byte, 4096)
 	for {
 		input = p.feed(input)
-		if work := p.Meanwhile; work != nil {
-			p.Meanwhile = nil
-			work()
-		}
 		exited := p.reap()
 		p.drain(buffer)
 		switch {
@@ -160,8 +131,8 @@ func (p *process) drain(buffer []byte) {
 	readAvailable(&p.stdout, buffer, func(data []byte) { p.output = append(p.output, data...) })
 	readAvailable(&p.stderr, buffer, func(data []byte) {
 		const tailSize = 2048
-		if p.relayed += len(data); p.relayed <= safefile.MaxSize {
-			_, _ = p.Stderr.Write(data) // Diagnostics must not fail the call.
+		if p.relayed += len(data); p.relayed <= safefile.MaxSize && p.call.Stderr != nil {
+			_, _ = p.call.Stderr.Write(data) // Diagnostics must not fail the call.
 		}
 		p.stderrTail = append(p.stderrTail, data...)
 		p.stderrTail = p.stderrTail[max(0, len(p.stderrTail)-tailSize):]

@@ -141,3 +141,13 @@ func (r *Result) HostInterfaces() []string {
 	}
 	return names
 }
+
+// Namespace returns the path that the result gives for the pod's interface, or "".
+func (r *Result) Namespace(ifName string) string {
+	for _, link := range r.Current().Interfaces {
+		if link.Name == ifName && strings.HasPrefix(link.Sandbox, "/") {
+			return link.Sandbox
+		}
+	}
+	return ""
+}

@@ -10,7 +10,8 @@ import (
 )
 
 // Files returns the paths of the confs in dir, in the order that runtimes use.
-// Folders, FIFOs, devices and dangling links are no confs.
+// Folders, FIFOs, devices and dangling links are no confs. A file that cannot
+// be looked at may be one.
 func Files(dir string) ([]string, error) {
 	return filesWhere(dir, HasConfExtension)
 }
@@ -32,7 +33,7 @@ func filesWhere(dir string, match func(name string) bool) ([]string, error) {
 			continue
 		}
 		path := filepath.Join(dir, name)
-		if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() || errors.Is(err, os.ErrPermission) {
+		if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() || err != nil && !safefile.IsAbsent(err) {
 			paths = append(paths, path)
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/cni-backstop/backstop/pkg/internal/sys/quickjson"
+	"github.com/cni-backstop/backstop/pkg/internal/sys/safefile"
 )
 
 // MaxDepth bounds how deep objects and lists nest.
@@ -19,7 +20,7 @@ type Object map[string]json.RawMessage
 // ParseObject reads one JSON object, with or without a byte-order mark. Its
 // error is an *Error.
 func ParseObject(data []byte) (Object, error) {
-	data = bytes.TrimPrefix(data, []byte("\xef\xbb\xbf"))
+	data = safefile.TrimBOM(data)
 	if at := tooDeepAt(data); at >= 0 {
 		return nil, errorAt(data, at, "nested more than 100 levels deep")
 	}

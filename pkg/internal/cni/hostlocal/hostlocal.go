@@ -45,29 +45,27 @@ type Lease struct {
 type Dir string
 
 // Dirs returns the folders of all networks in dataDir.
-func Dirs(dataDir string) []Dir {
-	names, _ := safefile.List(dataDir)
+func Dirs(dataDir string) ([]Dir, error) {
+	names, err := safefile.List(dataDir)
 	dirs := make([]Dir, len(names))
 	for i, name := range names {
 		dirs[i] = Dir(filepath.Join(dataDir, name))
 	}
-	return dirs
+	return dirs, err
 }
 
-// DirsOf returns the folders in which a chain, which may be nil, may have leases.
-// A meta-plugin may use another network's name, so those are all the networks
-// of the default data folder and of any that the chain names.
-func DirsOf(list *conflist.List) []Dir {
-	dirs := Dirs(DefaultDataDir)
-	if list == nil {
-		return dirs
-	}
+// DirsOf returns the folders in which a chain may have leases. A meta-plugin
+// may use another network's name, so those are all the networks of the default
+// data folder and of any that the chain names.
+func DirsOf(list *conflist.List) ([]Dir, error) {
+	dirs, err := Dirs(DefaultDataDir)
 	for _, dataDir := range list.Strings("dataDir") {
 		if filepath.IsAbs(dataDir) && filepath.Clean(dataDir) != DefaultDataDir {
-			dirs = append(dirs, Dirs(dataDir)...)
+			more, moreErr := Dirs(dataDir)
+			dirs, err = append(dirs, more...), errors.Join(err, moreErr)
 		}
 	}
-	return dirs
+	return dirs, err
 }
 
 // Network returns the name of d's network.
@@ -75,35 +73,36 @@ func (d Dir) Network() string { return filepath.Base(string(d)) }
 
 func (d Dir) file(name string) string { return filepath.Join(string(d), name) }
 
-// Get returns the lease of addr, if there is one.
-func (d Dir) Get(addr netip.Addr) (Lease, bool) {
-	const longest = 4096
-	data, err := safefile.ReadLimit(d.file(addr.String()), longest)
-	id, ifName, _ := strings.Cut(strings.TrimSpace(string(data)), separator)
-	return Lease{Addr: addr, Owner: Owner{ContainerID: id, IfName: ifName}}, err == nil
-}
-
-// List returns the leases in d. An absent folder has none.
-func (d Dir) List() ([]Lease, error) {
-	names, err := safefile.List(string(d))
-	var leases []Lease
-	for _, name := range names {
-		if addr, err := netip.ParseAddr(name); err == nil {
-			if l, ok := d.Get(addr); ok {
-				leases = append(leases, l)
-			}
+// Get returns those of addrs that are leased. An error leaves the rest valid.
+func (d Dir) Get(addrs ...netip.Addr) (leases []Lease, err error) {
+	for _, addr := range addrs {
+		data, readErr := safefile.ReadOwn(d.file(addr.String()), safefile.MaxSize)
+		if readErr == nil {
+			id, ifName, _ := strings.Cut(strings.TrimSpace(string(data)), separator)
+			leases = append(leases, Lease{Addr: addr, Owner: Owner{ContainerID: id, IfName: ifName}})
+		} else if !safefile.IsAbsent(readErr) {
+			err = errors.Join(err, readErr)
 		}
 	}
 	return leases, err
 }
 
-// IsEmpty reports whether d is known to have no lease. It reads none.
-func (d Dir) IsEmpty() bool {
+// Addresses returns the addresses that are leased in d. It reads no lease.
+func (d Dir) Addresses() (addrs []netip.Addr, err error) {
 	names, err := safefile.List(string(d))
-	return err == nil && !slices.ContainsFunc(names, func(name string) bool {
-		_, err := netip.ParseAddr(name)
-		return err == nil
-	})
+	for _, name := range names {
+		if addr, err := netip.ParseAddr(name); err == nil {
+			addrs = append(addrs, addr)
+		}
+	}
+	return addrs, err
+}
+
+// List returns the leases in d. An absent folder has none.
+func (d Dir) List() ([]Lease, error) {
+	addrs, listErr := d.Addresses()
+	leases, err := d.Get(addrs...)
+	return leases, errors.Join(listErr, err)
 }
 
 // Free removes each of leases that, under host-local's lock, still has the same owner.
@@ -118,17 +117,19 @@ func (d Dir) Free(leases []Lease, deadline time.Time) error {
 	defer lock.Close()
 	var errs []error
 	for _, l := range leases {
-		if now, ok := d.Get(l.Addr); ok && now == l {
-			errs = append(errs, safefile.Remove(d.file(l.Addr.String())))
+		now, err := d.Get(l.Addr)
+		if slices.Contains(now, l) {
+			err = safefile.Remove(d.file(l.Addr.String()))
 		}
+		errs = append(errs, err)
 	}
 	return errors.Join(errs...)
 }
 
 // Reserve leases owner an address of subnet, which is range set number
-// rangeSet. As in host-local, the first address is the gateway's, and addresses
-// go round so that one is reused as late as possible.
-func (d Dir) Reserve(owner Owner, subnet netip.Prefix, rangeSet int, deadline time.Time) (netip.Addr, error) {
+// rangeSet, and none of inUse. As in host-local, addresses go round so that one
+// is reused as late as possible.
+func (d Dir) Reserve(owner Owner, subnet netip.Prefix, rangeSet int, inUse []netip.Addr, deadline time.Time) (netip.Addr, error) {
 	lock, err := d.lock(deadline)
 	if err != nil {
 		return netip.Addr{}, err
@@ -147,8 +148,11 @@ func (d Dir) Reserve(owner Owner, subnet netip.Prefix, rangeSet int, deadline ti
 		return netip.Addr{}, err
 	}
 	defer func() { _ = safefile.Remove(draft) }() // The next draft removes it otherwise.
-	first := next(subnet, last)
-	for addr := first; ; {
+	addr := last
+	for range Size(subnet) {
+		if addr = next(subnet, addr); slices.Contains(inUse, addr) {
+			continue
+		}
 		err := os.Link(draft, d.file(addr.String()))
 		if err == nil {
 			moveCursor(cursor, addr, len(text))
@@ -156,10 +160,17 @@ func (d Dir) Reserve(owner Owner, subnet netip.Prefix, rangeSet int, deadline ti
 		if !errors.Is(err, os.ErrExist) {
 			return addr, err
 		}
-		if addr = next(subnet, addr); addr == first {
-			return netip.Addr{}, fmt.Errorf("%w in %s", ErrFull, subnet)
-		}
 	}
+	return netip.Addr{}, fmt.Errorf("%w in %s", ErrFull, subnet)
+}
+
+// Size returns the number of pod addresses in subnet, or about a billion if there are more.
+func Size(subnet netip.Prefix) int {
+	size := 1<<min(30, subnet.Addr().BitLen()-subnet.Bits()) - 2 // The network's own, and the gateway.
+	if subnet.Addr().Is4() {
+		size-- // The broadcast address.
+	}
+	return size
 }
 
 // moveCursor overwrites in place: ext4 flushes a file that was truncated to

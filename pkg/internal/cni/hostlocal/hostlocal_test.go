@@ -16,7 +16,7 @@ func TestAddressesGoRound(t *testing.T) {
 	dir, subnet := Dir(t.TempDir()), netip.MustParsePrefix("10.0.0.0/29")
 	var got []string
 	for range 6 {
-		addr, err := dir.Reserve(Owner{"a", "eth0"}, subnet, 0, flock.Now)
+		addr, err := dir.Reserve(Owner{"a", "eth0"}, subnet, 0, nil, flock.Now)
 		if err == nil && len(got) == 0 {
 			err = dir.Free([]Lease{{addr, Owner{"a", "eth0"}}}, flock.Now)
 		}
@@ -28,7 +28,7 @@ func TestAddressesGoRound(t *testing.T) {
 	if want := []string{"10.0.0.2", "10.0.0.3", "10.0.0.4", "10.0.0.5", "10.0.0.6", "10.0.0.2"}; !slices.Equal(got, want) {
 		t.Errorf("got %v", got)
 	}
-	if _, err := dir.Reserve(Owner{"b", "eth0"}, subnet, 0, flock.Now); !errors.Is(err, ErrFull) {
+	if _, err := dir.Reserve(Owner{"b", "eth0"}, subnet, 0, nil, flock.Now); !errors.Is(err, ErrFull) {
 		t.Errorf("got %v", err)
 	}
 }
@@ -40,11 +40,11 @@ func TestSharesAFolderWithHostLocal(t *testing.T) {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { _ = theirs.Close() })
-	dir, taken := Dirs(dataDir)[0], netip.MustParseAddr("fd00::9")
+	dir, taken := Dir(dataDir+"/net"), netip.MustParseAddr("fd00::9")
 	if _, err := theirs.Reserve("theirs", "eth0", taken.AsSlice(), "0"); err != nil {
 		t.Fatal(err)
 	}
-	addr, err := dir.Reserve(owner, netip.MustParsePrefix("fd00::/64"), 0, flock.Now)
+	addr, err := dir.Reserve(owner, netip.MustParsePrefix("fd00::/64"), 0, nil, flock.Now)
 	if found := theirs.GetByID("ours", "eth0"); err != nil || addr != taken.Next() || len(found) != 1 {
 		t.Fatalf("got %s, %v; host-local sees %v", addr, err, found)
 	}

@@ -1,6 +1,5 @@
 // Package rtcache reads the cache in which libcni, inside the runtime, keeps
-// each attachment's conf and result. It is the only trace of pods that are
-// older than Backstop.
+// each attachment's conf and result.
 package rtcache
 
 import (
@@ -12,15 +11,20 @@ import (
 
 	"github.com/cni-backstop/backstop/pkg/internal/cni/chain"
 	"github.com/cni-backstop/backstop/pkg/internal/cni/conflist"
-	"github.com/cni-backstop/backstop/pkg/internal/sys/podns"
 	"github.com/cni-backstop/backstop/pkg/internal/sys/safefile"
 )
 
-// Dir is where every known runtime keeps the cache.
-const Dir = "/var/lib/cni/results"
+// The folders of the cache: libcni's default, and cri-dockerd's.
+const (
+	Dir       = "/var/lib/cni/results"
+	DockerDir = "/var/lib/cni/cache/results"
+)
 
 // Kind marks the format of an entry.
 const Kind = "cniCacheV1"
+
+// ErrDamaged marks a file that was read, and is not even JSON.
+var ErrDamaged = errors.New("damaged")
 
 // Entry is one attachment, in libcni's format.
 type Entry struct {
@@ -39,58 +43,31 @@ type Entry struct {
 	List *conflist.List `json:"-"`
 }
 
-// Cache is what was found in a cache folder.
-type Cache struct {
-	Entries []*Entry
-	// Corrupt has the paths of the files that are no entries.
-	Corrupt []string
-}
-
 // FileName returns the name of an entry's file.
 func FileName(network, containerID, ifName string) string {
 	return network + "-" + containerID + "-" + ifName
 }
 
-// Read returns every entry in dir, except containerd's for lo. A folder that
-// cannot be read is empty.
-func Read(dir string) Cache {
-	return read(dir, func(name string) bool { return !strings.HasPrefix(name, "cni-loopback-") })
-}
-
-// Find returns the entries of one attachment, under any network.
-func Find(dir, containerID, ifName string) Cache {
-	suffix := FileName("", containerID, ifName)
-	found := read(dir, func(name string) bool { return strings.HasSuffix(name, suffix) })
-	cache := Cache{Corrupt: found.Corrupt}
-	for _, e := range found.Entries {
-		if e.ContainerID == containerID && e.IfName == ifName { // Names may hold the separator.
-			cache.Entries = append(cache.Entries, e)
+// Paths returns the files in dirs, except containerd's for lo. It reads none.
+func Paths(dirs ...string) (paths []string, err error) {
+	for _, dir := range dirs {
+		names, listErr := safefile.List(dir)
+		err = errors.Join(err, listErr)
+		for _, name := range names {
+			if !strings.HasPrefix(name, "cni-loopback-") {
+				paths = append(paths, filepath.Join(dir, name))
+			}
 		}
 	}
-	return cache
+	return paths, err
 }
 
-func read(dir string, match func(name string) bool) Cache {
-	var cache Cache
-	names, _ := safefile.List(dir)
-	for _, name := range names {
-		if !match(name) {
-			continue
-		}
-		path := filepath.Join(dir, name)
-		switch e, err := Load(path); {
-		case err == nil:
-			cache.Entries = append(cache.Entries, e)
-		case !safefile.IsAbsent(err) && !errors.Is(err, safefile.ErrNotRegular):
-			cache.Corrupt = append(cache.Corrupt, path)
-		}
-	}
-	return cache
-}
-
-// Load reads one entry.
+// Load reads one entry. It returns nil and no error if no regular file is at path.
 func Load(path string) (*Entry, error) {
-	data, err := safefile.ReadLimit(path, 4*safefile.MaxSize)
+	data, err := safefile.ReadOwn(path, 4*safefile.MaxSize)
+	if safefile.IsAbsent(err) || errors.Is(err, safefile.ErrNotRegular) {
+		return nil, nil
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -104,20 +81,16 @@ func Load(path string) (*Entry, error) {
 
 func parse(data []byte) (*Entry, error) {
 	e := &Entry{}
-	if err := json.Unmarshal(data, e); err != nil {
-		return nil, err
+	err := json.Unmarshal(data, e)
+	if _, isTorn := errors.AsType[*json.SyntaxError](err); isTorn {
+		return nil, ErrDamaged
 	}
-	if e.Kind != Kind {
-		return nil, fmt.Errorf("unknown kind %.64q", e.Kind)
+	if err != nil || e.Kind != Kind || !conflist.IsName(e.ContainerID) || !conflist.IsInterfaceName(e.IfName) {
+		return nil, errors.New("its format is unknown")
 	}
-	var err error
 	e.List, err = conflist.Parse(e.Config, conflist.Defaults{Name: e.NetworkName})
 	return e, err
 }
-
-// MayBeLive is false for an entry that has outlived its pod. Those of old
-// runtimes name no namespace to tell by.
-func (e *Entry) MayBeLive() bool { return e.NetNS == "" || podns.Exists(e.NetNS) }
 
 // Args returns the entry's CNI_ARGS.
 func (e *Entry) Args() string {

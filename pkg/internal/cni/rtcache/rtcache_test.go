@@ -2,6 +2,7 @@ package rtcache
 
 import (
 	"encoding/json"
+	"errors"
 	"os"
 	"path/filepath"
 	"testing"
@@ -17,18 +18,18 @@ func entryJSON(network, containerID string) []byte {
 	return data
 }
 
-func TestFindTellsApartNamesThatShareASuffix(t *testing.T) {
-	dir := t.TempDir()
-	for name, data := range map[string][]byte{
-		"net-a-b-eth0": entryJSON("net", "a-b"), "other-b-eth0": entryJSON("other", "b"), "cut-b-eth0": []byte(`{"kind":`),
-	} {
-		if err := os.WriteFile(filepath.Join(dir, name), data, 0o600); err != nil {
+func TestLoadTellsATornFileFromAnUnknownOne(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "entry")
+	if entry, err := Load(path); entry != nil || err != nil {
+		t.Errorf("with no file: %v, %v", entry, err)
+	}
+	for content, isTorn := range map[string]bool{"": true, `{"kind":`: true, `{"kind":"cniCacheV2"}`: false, `{"config":2}`: false} {
+		if err := os.WriteFile(path, []byte(content), 0o600); err != nil {
 			t.Fatal(err)
 		}
-	}
-	found := Find(dir, "b", "eth0")
-	if len(found.Entries) != 1 || found.Entries[0].List.Name != "other" || found.Entries[0].Args() != "A=b;C=d" || len(found.Corrupt) != 1 {
-		t.Errorf("got %+v", found)
+		if _, err := Load(path); err == nil || errors.Is(err, ErrDamaged) != isTorn {
+			t.Errorf("%q: %v", content, err)
+		}
 	}
 }
 

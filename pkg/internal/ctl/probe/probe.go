@@ -3,7 +3,6 @@ package probe
 
 import (
 	"fmt"
-	"io"
 	"os"
 	"time"
 
@@ -19,8 +18,7 @@ func Versions(path string) ([]string, error) {
 	// Plugins built on early libraries insist on the other variables even for VERSION.
 	call := chain.Call{Verb: chain.Version, NetNS: "dummy", IfName: "dummy", Path: "dummy", Env: os.Environ()}
 	stdin := []byte(`{"cniVersion":"` + version.Current() + `"}`)
-	runner := chain.Runner{Stderr: io.Discard}
-	stdout, err := runner.Run(path, call, func() []byte { return stdin }, time.Now().Add(timeout))
+	stdout, err := chain.Run(path, call, func() []byte { return stdin }, time.Now().Add(timeout))
 	if err != nil {
 		return nil, fmt.Errorf("VERSION failed: %w", err)
 	}

@@ -11,7 +11,7 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
-	"path/filepath"
+	"os"
 	"slices"
 	"strings"
 	"time"
@@ -23,14 +23,19 @@ import (
 	"github.com/cni-backstop/backstop/pkg/internal/cni/hostlocal"
 	"github.com/cni-backstop/backstop/pkg/internal/noun/settings"
 	"github.com/cni-backstop/backstop/pkg/internal/noun/state"
+	"github.com/cni-backstop/backstop/pkg/internal/sys/clock"
+	"github.com/cni-backstop/backstop/pkg/internal/sys/flock"
+	"github.com/cni-backstop/backstop/pkg/internal/sys/podns"
 	"github.com/cni-backstop/backstop/pkg/internal/sys/safefile"
 )
 
 const (
-	lockName    = "bridge"
+	leasesDir   = "leases"
 	aliasPrefix = "backstop "
 	vethPrefix  = "bsp"
 )
+
+var errForeign = errors.New("belongs to another network or program")
 
 // Bridge is the fallback of one of Backstop's networks.
 type Bridge struct {
@@ -46,9 +51,32 @@ type Bridge struct {
 // NetworkName returns the name of the fallback of one of Backstop's networks.
 func NetworkName(network string) string { return network + "-fallback" }
 
-// Leases returns the folder of the bridge's leases.
-func (b Bridge) Leases() hostlocal.Dir {
-	return hostlocal.Dir(filepath.Join(b.Store.Dir, "leases", NetworkName(b.Network)))
+// For returns the bridge that a new pod would get. path is a PATH.
+func For(s *state.Store, c *settings.Settings, path string) Bridge {
+	return Bridge{Store: s, Network: c.Network, Settings: c.Fallback, Path: path}
+}
+
+// Of returns the bridge that rec is on, whatever today's conf says. path is a PATH.
+func Of(s *state.Store, rec *state.Record, path string) Bridge {
+	return Bridge{Store: s, Network: rec.Network, Settings: settings.Fallback{Bridge: rec.Bridge}, Path: path}
+}
+
+// LeaseDir returns the folder of the bridge's leases.
+func (b Bridge) LeaseDir() (hostlocal.Dir, error) {
+	dir, err := safefile.Below(b.Store.Dir, leasesDir, NetworkName(b.Network))
+	return hostlocal.Dir(dir), err
+}
+
+// leases returns the leases of addrs, or all if there are none.
+func (b Bridge) leases(addrs ...netip.Addr) (dir hostlocal.Dir, leases []hostlocal.Lease, err error) {
+	switch dir, err = b.LeaseDir(); {
+	case err != nil:
+	case len(addrs) == 0:
+		leases, err = dir.List()
+	default:
+		leases, err = dir.Get(addrs...)
+	}
+	return dir, leases, err
 }
 
 // alias marks the link as this network's. Two owners would hand out the same addresses.
@@ -69,23 +97,23 @@ type layout struct {
 }
 
 // ensure makes whatever is absent. The caller holds the lock.
-func (b Bridge) ensure(h *netlink.Handle) (layout, error) {
-	l, addrs, err := b.plan(h)
+func (b Bridge) ensure(deadline time.Time) (layout, error) {
+	l, addrs, err := b.plan()
 	if err != nil {
 		return l, err
 	}
 	if err := b.record(l); err != nil {
 		return l, cnierr.New(cnierr.IO, "cannot record the bridge in stateDir: %w", err)
 	}
-	if l.link, err = b.ensureLink(h, l); err != nil {
+	if l.link, err = b.ensureLink(l); err != nil {
 		return l, fmt.Errorf("set up bridge %s: %w", b.Settings.Bridge, err)
 	}
 	for _, subnet := range l.subnets {
 		// The rules come first: forwarding without them would open the bridge.
-		if err := b.ensureRules(subnet); err != nil {
+		if err := b.ensureRules(subnet, deadline); err != nil {
 			return l, err
 		}
-		if err := errors.Join(b.ensureGateway(h, l.link, subnet, addrs), enableForwarding(subnet)); err != nil {
+		if err := errors.Join(b.ensureGateway(l.link, subnet, addrs), enableForwarding(subnet)); err != nil {
 			return l, fmt.Errorf("set up %s on bridge %s: %w", subnet, b.Settings.Bridge, err)
 		}
 	}
@@ -93,8 +121,8 @@ func (b Bridge) ensure(h *netlink.Handle) (layout, error) {
 }
 
 // plan decides the layout, and returns the addresses that the link has now. It changes nothing.
-func (b Bridge) plan(h *netlink.Handle) (layout, []netip.Prefix, error) {
-	link, addrs, err := b.inspect(h)
+func (b Bridge) plan() (layout, []netip.Prefix, error) {
+	link, addrs, err := b.inspect()
 	if err != nil {
 		return layout{}, nil, err
 	}
@@ -105,7 +133,7 @@ func (b Bridge) plan(h *netlink.Handle) (layout, []netip.Prefix, error) {
 	if link != nil && link.Attrs().Alias == b.alias() {
 		l.mtu = cmp.Or(l.mtu, link.Attrs().MTU)
 	}
-	remembered := b.Store.Memory().Bridges[b.Settings.Bridge].Subnets
+	remembered := b.Store.History().Bridges[b.Settings.Bridge].Subnets
 	if len(remembered) == 0 {
 		remembered = onePerFamily(addrs)
 	}
@@ -118,18 +146,18 @@ func (b Bridge) plan(h *netlink.Handle) (layout, []netip.Prefix, error) {
 		return l, addrs, nil
 	}
 
-	routes, err := listRoutes(h)
+	routes, err := listRoutes()
 	if err != nil {
 		return l, nil, err
 	}
-	around, err := survey(h, routes, index)
+	around, err := surroundingsOf(routes, index)
 	if err != nil {
 		return l, nil, err
 	}
 	for _, cidr := range b.Avoid {
 		around.routes = append(around.routes, route{to: cidr, connected: true})
 	}
-	l.mtu = cmp.Or(l.mtu, defaultMTU(h, routes))
+	l.mtu = cmp.Or(l.mtu, defaultMTU(routes))
 	l.subnets, err = chooseSubnets(b.Settings.Subnets, remembered, around)
 	return l, addrs, err
 }
@@ -149,12 +177,12 @@ func gatewayOf(subnet netip.Prefix) netip.Prefix {
 }
 
 // inspect returns the link and its addresses, if it exists and may be used.
-func (b Bridge) inspect(h *netlink.Handle) (netlink.Link, []netip.Prefix, error) {
-	link, err := findLink(h, b.Settings.Bridge)
+func (b Bridge) inspect() (netlink.Link, []netip.Prefix, error) {
+	link, err := findLink(b.Settings.Bridge)
 	if link == nil {
 		return nil, nil, err
 	}
-	found, err := listAddresses(h, link)
+	found, err := listAddresses(link)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -162,44 +190,39 @@ func (b Bridge) inspect(h *netlink.Handle) (netlink.Link, []netip.Prefix, error)
 	for i, a := range found {
 		addrs[i] = prefixOf(a.IPNet)
 	}
-	if link.Attrs().Alias != b.alias() && !b.mayAdopt(h, link, addrs) {
-		return nil, nil, cnierr.New(cnierr.TryAgain,
-			`link %s belongs to another network or program: give this network a "fallback.bridge" of its own`, b.Settings.Bridge)
+	if link.Attrs().Alias != b.alias() && !b.mayAdopt(link, addrs) {
+		return nil, nil, cnierr.New(cnierr.TryAgain, `link %s %w: give this network a "fallback.bridge" of its own`, b.Settings.Bridge, errForeign)
 	}
 	return link, addrs, nil
 }
 
-// mayAdopt accepts an unmarked bridge that a killed call or the reference
-// plugins, run on fallback.conflist, have made; and an empty one that a
-// network of this store has left behind.
-func (b Bridge) mayAdopt(h *netlink.Handle, link netlink.Link, addrs []netip.Prefix) bool {
-	known, isKnown := b.Store.Memory().Bridges[b.Settings.Bridge]
-	if link.Type() != "bridge" || !isKnown {
-		return false
-	}
-	previous := b
-	previous.Network = known.Network
+// mayAdopt accepts an empty bridge that another network or stateDir has left
+// behind; and an unmarked one that a killed call or the reference plugins, run
+// on fallback.conflist, have made.
+func (b Bridge) mayAdopt(link netlink.Link, addrs []netip.Prefix) bool {
 	if strings.HasPrefix(link.Attrs().Alias, aliasPrefix) {
-		return link.Attrs().Alias == previous.alias() && previous.isIdle(h, link)
+		ports, err := b.ports()
+		return err == nil && len(ports) == 0
 	}
+	known := b.Store.History().Bridges[b.Settings.Bridge]
 	isForeign := func(addr netip.Prefix) bool { return !slices.Contains(known.Subnets, addr.Masked()) }
-	return known.Network == b.Network && !slices.ContainsFunc(addrs, isForeign)
+	return link.Type() == "bridge" && known.Network == b.Network && !slices.ContainsFunc(addrs, isForeign)
 }
 
-func (b Bridge) ensureLink(h *netlink.Handle, l layout) (netlink.Link, error) {
+func (b Bridge) ensureLink(l layout) (netlink.Link, error) {
 	link, name := l.link, b.Settings.Bridge
 	if link == nil {
 		// Without an address of its own, a bridge takes a port's, and loses it with the pod.
 		attrs := netlink.NewLinkAttrs()
 		attrs.Name, attrs.HardwareAddr = name, hardwareAddress(hostlocal.Gateway(l.subnets[0]))
 		link = &netlink.Bridge{LinkAttrs: attrs}
-		if err := h.LinkAdd(link); err != nil {
+		if err := netlink.LinkAdd(link); err != nil {
 			return nil, err
 		}
 	}
 	// An MTU that is given at creation is reset when the last port goes.
 	if link.Attrs().MTU != l.mtu {
-		if err := h.LinkSetMTU(link, l.mtu); err != nil {
+		if err := netlink.LinkSetMTU(link, l.mtu); err != nil {
 			return nil, err
 		}
 	}
@@ -213,10 +236,10 @@ func (b Bridge) ensureLink(h *netlink.Handle, l layout) (netlink.Link, error) {
 			return nil, err
 		}
 	}
-	return link, errors.Join(h.LinkSetAlias(link, b.alias()), h.LinkSetUp(link))
+	return link, errors.Join(netlink.LinkSetAlias(link, b.alias()), netlink.LinkSetUp(link))
 }
 
-func (b Bridge) ensureGateway(h *netlink.Handle, link netlink.Link, subnet netip.Prefix, has []netip.Prefix) error {
+func (b Bridge) ensureGateway(link netlink.Link, subnet netip.Prefix, has []netip.Prefix) error {
 	if slices.Contains(has, gatewayOf(subnet)) {
 		return nil
 	}
@@ -225,7 +248,7 @@ func (b Bridge) ensureGateway(h *netlink.Handle, link netlink.Link, subnet netip
 			return err
 		}
 	}
-	return h.AddrReplace(link, &netlink.Addr{IPNet: ipNet(gatewayOf(subnet)), Flags: unix.IFA_F_NODAD})
+	return netlink.AddrReplace(link, &netlink.Addr{IPNet: ipNet(gatewayOf(subnet)), Flags: unix.IFA_F_NODAD})
 }
 
 // hardwareAddress follows from the IP address, so that no neighbour's cache
@@ -236,8 +259,8 @@ func hardwareAddress(addr netip.Addr) net.HardwareAddr {
 }
 
 // findLink returns nil and no error if there is no such link.
-func findLink(h *netlink.Handle, name string) (netlink.Link, error) {
-	link, err := h.LinkByName(name)
+func findLink(name string) (netlink.Link, error) {
+	link, err := netlink.LinkByName(name)
 	if errors.As(err, &netlink.LinkNotFoundError{}) {
 		return nil, nil
 	}
@@ -247,10 +270,19 @@ func findLink(h *netlink.Handle, name string) (netlink.Link, error) {
 	return link, nil
 }
 
-func (b Bridge) lock(deadline time.Time) (*state.Lock, error) {
-	lock, err := b.Store.Lock(lockName, deadline)
-	if err != nil {
+// lock excludes the other calls of this store, and then those of any other:
+// subnets and link names are the whole node's. Any user can hold that second
+// lock, so it is not waited for for long.
+func (b Bridge) lock(deadline time.Time) (unlock func(), err error) {
+	const patience = 5 * time.Second
+	lock, err := b.Store.Lock("bridge", deadline)
+	if err = cmp.Or(err, b.Store.RereadHistory().Err); err != nil {
+		lock.Unlock()
 		return nil, cnierr.New(cnierr.IO, "lock the bridge: %w", err)
 	}
-	return lock, nil
+	node, err := safefile.Open(podns.OwnPath, os.O_RDONLY, 0)
+	if err == nil {
+		_ = flock.Whole(node, clock.Within(patience, deadline))
+	}
+	return func() { _ = node.Close(); lock.Unlock() }, nil
 }

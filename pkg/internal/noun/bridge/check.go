@@ -1,10 +1,12 @@
 package bridge
 
 import (
+	"cmp"
 	"fmt"
 	"net"
 	"net/netip"
 	"slices"
+	"time"
 
 	current "github.com/containernetworking/cni/pkg/types/100"
 	"github.com/vishvananda/netlink"
@@ -14,23 +16,29 @@ import (
 	"github.com/cni-backstop/backstop/pkg/internal/sys/podns"
 )
 
+// CheckRoom fails if Attach would refuse every pod. It changes nothing.
+func (b Bridge) CheckRoom(mayLive MayLive, deadline time.Time) error {
+	l, _, err := b.plan()
+	_, leases, leasesErr := b.leases()
+	ports, portsErr := b.ports()
+	if err = cmp.Or(err, leasesErr, portsErr); err != nil {
+		return err
+	}
+	for _, subnet := range l.subnets {
+		inSubnet := slices.DeleteFunc(slices.Clone(leases), func(l hostlocal.Lease) bool { return !subnet.Contains(l.Addr) })
+		if max(len(inSubnet), len(ports)) >= hostlocal.Size(subnet) && len(orphans(inSubnet, ports, mayLive)) == 0 {
+			return fullError(subnet)
+		}
+		if err := b.checkFirewall(subnet, deadline); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // Check verifies the link, addresses, routes and leases that Attach put in result.
 func (b Bridge) Check(key state.Key, netnsPath string, result *current.Result) error {
 	if err := b.checkPort(key); err != nil {
-		return err
-	}
-	ns, err := podns.Open(netnsPath)
-	if err != nil {
-		return err
-	}
-	defer ns.Close()
-	h, err := ns.Netlink()
-	if err != nil {
-		return fmt.Errorf("open netlink: %w", err)
-	}
-	defer h.Close()
-	link, err := findUpLink(h, key.IfName)
-	if err != nil {
 		return err
 	}
 	for _, ip := range result.IPs {
@@ -39,10 +47,11 @@ func (b Bridge) Check(key state.Key, netnsPath string, result *current.Result) e
 			continue
 		}
 		addr := prefixOf(&ip.Address)
-		if l, ok := b.Leases().Get(addr.Addr()); !ok || l.Owner != hostlocal.Owner(key) {
+		// Since the kernel's word counts too, a lease that cannot be read harms no pod.
+		if _, leases, err := b.leases(addr.Addr()); err == nil && (len(leases) == 0 || leases[0].Owner != key.Owner()) {
 			return fmt.Errorf("the pod no longer holds the lease of %s", addr.Addr())
 		}
-		if err := checkAddress(h, link, addr, result); err != nil {
+		if err := podns.Do(netnsPath, func() error { return checkAddress(key.IfName, addr, result) }); err != nil {
 			return err
 		}
 	}
@@ -50,34 +59,38 @@ func (b Bridge) Check(key state.Key, netnsPath string, result *current.Result) e
 }
 
 func (b Bridge) checkPort(key state.Key) error {
-	bridge, err := findUpLink(own, b.Settings.Bridge)
+	bridge, err := findUpLink(b.Settings.Bridge)
 	if err != nil {
 		return err
 	}
-	port, err := findUpLink(own, vethName(key))
+	port, err := findUpLink(vethName(key))
 	if err == nil && port.Attrs().MasterIndex != bridge.Attrs().Index {
 		return fmt.Errorf("link %s is no longer on bridge %s", port.Attrs().Name, b.Settings.Bridge)
 	}
 	return err
 }
 
-func findUpLink(h *netlink.Handle, name string) (netlink.Link, error) {
-	link, err := findLink(h, name)
+func findUpLink(name string) (netlink.Link, error) {
+	link, err := findLink(name)
 	if err == nil && (link == nil || link.Attrs().Flags&net.FlagUp == 0) {
 		return nil, fmt.Errorf("link %s is absent or down", name)
 	}
 	return link, err
 }
 
-func checkAddress(h *netlink.Handle, link netlink.Link, addr netip.Prefix, result *current.Result) error {
-	addrs, err := listAddresses(h, link)
+func checkAddress(name string, addr netip.Prefix, result *current.Result) error {
+	link, err := findUpLink(name)
+	if err != nil {
+		return err
+	}
+	addrs, err := listAddresses(link)
 	if err != nil {
 		return err
 	}
 	if !slices.ContainsFunc(addrs, func(a netlink.Addr) bool { return prefixOf(a.IPNet) == addr }) {
 		return fmt.Errorf("link %s has lost address %s", link.Attrs().Name, addr)
 	}
-	routes, err := listRoutes(h)
+	routes, err := listRoutes()
 	if err != nil {
 		return err
 	}

@@ -39,14 +39,14 @@ type referenceRange struct {
 	Subnet string `json:"subnet"`
 }
 
-// record writes down a layout before it is built: in the node's memory, and as
+// record writes down a layout before it is built: in the node's history, and as
 // a conflist under which the reference plugins build the same network.
 func (b Bridge) record(l layout) error {
-	name, memory := b.Settings.Bridge, b.Store.Memory()
-	known := memory.Bridges[name]
+	name, history := b.Settings.Bridge, b.Store.History()
+	known := history.Bridges[name]
 	if !known.Up || known.Network != b.Network || !slices.Equal(known.Subnets, l.subnets) {
-		known = state.BridgeMemory{Network: b.Network, Subnets: l.subnets, File: cmp.Or(known.File, b.fileName(memory)), Up: true}
-		if _, err := b.Store.Remember(func(m *state.Memory) { m.Bridges[name] = known }); err != nil {
+		known = state.BridgeHistory{Network: b.Network, Subnets: l.subnets, File: cmp.Or(known.File, b.fileName(history)), Up: true}
+		if err := b.Store.UpdateHistory(func(h *state.History) { h.Bridges[name] = known }); err != nil {
 			return err
 		}
 	}
@@ -56,15 +56,15 @@ func (b Bridge) record(l layout) error {
 		return err
 	}
 	data = append(data, '\n')
-	if old, _ := safefile.Read(path); bytes.Equal(old, data) {
+	if old, _ := safefile.ReadOwn(path, safefile.MaxSize); bytes.Equal(old, data) {
 		return nil
 	}
 	return safefile.Write(path, data, 0o600)
 }
 
 // fileName gives the plain name to the first network of a store that needs it.
-func (b Bridge) fileName(memory *state.Memory) string {
-	for _, other := range memory.Bridges {
+func (b Bridge) fileName(history *state.History) string {
+	for _, other := range history.Bridges {
 		if other.File == conflistName && other.Network != b.Network {
 			return "fallback-" + b.Settings.Bridge + ".conflist"
 		}
@@ -73,7 +73,7 @@ func (b Bridge) fileName(memory *state.Memory) string {
 }
 
 func (b Bridge) reference(l layout) referenceList {
-	ipam := referenceIPAM{Type: "host-local", DataDir: filepath.Dir(string(b.Leases()))}
+	ipam := referenceIPAM{Type: "host-local", DataDir: filepath.Join(b.Store.Dir, leasesDir)}
 	for _, subnet := range l.subnets {
 		ipam.Ranges = append(ipam.Ranges, []referenceRange{{Subnet: subnet.String()}})
 	}

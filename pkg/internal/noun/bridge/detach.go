@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/vishvananda/netlink"
@@ -12,147 +13,125 @@ import (
 
 	"github.com/cni-backstop/backstop/pkg/internal/cni/hostlocal"
 	"github.com/cni-backstop/backstop/pkg/internal/noun/state"
-	"github.com/cni-backstop/backstop/pkg/internal/sys/flock"
 )
-
-// own is the netlink handle of the calling thread's namespace.
-var own = &netlink.Handle{}
 
 // Detach removes a pod's link, and then its leases. addrs, if known, spares it
 // from reading every lease. It may be repeated.
 func (b Bridge) Detach(key state.Key, addrs []netip.Addr, deadline time.Time) error {
-	link, err := findLink(own, vethName(key))
+	link, err := findLink(vethName(key))
 	if link != nil && link.Type() == "veth" {
-		err = own.LinkDel(link)
+		err = netlink.LinkDel(link)
 	}
 	if err != nil && !errors.Is(err, unix.ENODEV) { // It may die with the pod's namespace meanwhile.
 		return fmt.Errorf("remove the pod's link from the bridge: %w", err)
 	}
-	leases, err := b.leasesOf(key, addrs)
-	if err == nil {
-		err = b.Leases().Free(leases, deadline)
-	}
-	if err != nil {
+	dir, leases, err := b.leases(addrs...)
+	leases = slices.DeleteFunc(leases, func(l hostlocal.Lease) bool { return l.Owner != key.Owner() })
+	if err = errors.Join(err, dir.Free(leases, deadline)); err != nil {
 		return fmt.Errorf("free the pod's address on the bridge: %w", err)
 	}
 	return nil
 }
 
-func (b Bridge) leasesOf(key state.Key, addrs []netip.Addr) (leases []hostlocal.Lease, err error) {
-	for _, addr := range addrs {
-		if l, ok := b.Leases().Get(addr); ok {
-			leases = append(leases, l)
-		}
+// Holds reports whether key has a link or a lease on the bridge.
+func (b Bridge) Holds(key state.Key) (bool, error) {
+	link, linkErr := findLink(vethName(key))
+	_, leases, err := b.leases()
+	if link != nil || slices.ContainsFunc(leases, func(l hostlocal.Lease) bool { return l.Owner == key.Owner() }) {
+		return true, nil
 	}
-	if len(addrs) == 0 {
-		leases, err = b.Leases().List()
-	}
-	return slices.DeleteFunc(leases, func(l hostlocal.Lease) bool { return l.Owner != hostlocal.Owner(key) }), err
+	return false, errors.Join(linkErr, err)
 }
 
-// Holds reports whether key has a link or a lease on the bridge.
-func (b Bridge) Holds(key state.Key) bool {
-	link, _ := findLink(own, vethName(key))
-	leases, _ := b.leasesOf(key, nil)
-	return link != nil || len(leases) > 0
-}
+// MayLive is the inventory's word on the owner of a lease.
+type MayLive func(state.Key) bool
 
 // FreeOrphans frees the leases that no pod has: those of an earlier boot, and
 // the empty files that a crash leaves.
-func (b Bridge) FreeOrphans(deadline time.Time) error {
-	if leases, err := b.Leases().List(); len(leases) == 0 {
+func (b Bridge) FreeOrphans(mayLive MayLive, deadline time.Time) error {
+	if _, leases, err := b.leases(); len(leases) == 0 {
 		return err
 	}
-	lock, err := b.lock(deadline)
+	unlock, err := b.lock(deadline)
 	if err != nil {
 		return err
 	}
-	defer lock.Unlock()
-	return b.freeOrphans(own, deadline)
+	defer unlock()
+	return b.freeOrphans(mayLive, deadline)
 }
 
-// freeOrphans needs the lock, under which no lease is half written.
-func (b Bridge) freeOrphans(h *netlink.Handle, deadline time.Time) error {
-	leases, err := b.Leases().List()
+// freeOrphans needs the lock, under which a lease and its link are made.
+func (b Bridge) freeOrphans(mayLive MayLive, deadline time.Time) error {
+	dir, leases, leasesErr := b.leases()
+	ports, err := b.ports()
 	if err != nil {
 		return err
 	}
-	orphans := slices.DeleteFunc(leases, func(l hostlocal.Lease) bool {
-		key := state.Key(l.Owner)
-		if r, err := b.Store.Load(key); err == nil && b.Store.IsLive(r) {
-			return true
-		}
-		link, err := findLink(h, vethName(key))
-		return link != nil || err != nil
+	return errors.Join(leasesErr, dir.Free(orphans(leases, ports, mayLive), deadline))
+}
+
+func orphans(leases []hostlocal.Lease, ports map[string]netlink.Link, mayLive MayLive) []hostlocal.Lease {
+	hasForeignPort := false // The reference plugins' pods have no record here, and links of other names.
+	for name := range ports {
+		hasForeignPort = hasForeignPort || !strings.HasPrefix(name, vethPrefix)
+	}
+	return slices.DeleteFunc(slices.Clone(leases), func(l hostlocal.Lease) bool {
+		return l.ContainerID != "" && (hasForeignPort || ports[vethName(keyOf(l))] != nil || mayLive(keyOf(l)))
 	})
-	if len(orphans) > 0 && b.hasForeignPort(h) { // The reference plugins' pods have no record here.
-		orphans = slices.DeleteFunc(orphans, func(l hostlocal.Lease) bool { return l.ContainerID != "" })
+}
+
+// RemoveIfIdle removes the bridge and its rules, unless a pod needs them. The
+// kernel's word counts, so it works without the node's history.
+func (b Bridge) RemoveIfIdle(deadline time.Time) error {
+	if err := b.removeIfIdle(deadline); err != nil {
+		return fmt.Errorf("remove idle bridge %s: %w", b.Settings.Bridge, err)
 	}
-	return b.Leases().Free(orphans, deadline)
+	return nil
 }
 
-func (b Bridge) hasForeignPort(h *netlink.Handle) bool {
-	bridge, _ := findLink(h, b.Settings.Bridge)
-	return bridge != nil && slices.ContainsFunc(portsOf(h, bridge), func(name string) bool { return !isVethName(name) })
-}
-
-func portsOf(h *netlink.Handle, bridge netlink.Link) []string {
-	var names []string
-	links, _ := consistent(h.LinkList)
-	for _, link := range links {
-		if link.Attrs().MasterIndex == bridge.Attrs().Index {
-			names = append(names, link.Attrs().Name)
-		}
+func (b Bridge) removeIfIdle(deadline time.Time) error {
+	name := b.Settings.Bridge
+	if isIdle, _, err := b.isIdle(); !isIdle { // Most DELs end here, without the lock.
+		return err
 	}
-	return names
-}
-
-func (b Bridge) isIdle(h *netlink.Handle, link netlink.Link) bool {
-	return b.Leases().IsEmpty() && (link == nil || len(portsOf(h, link)) == 0)
-}
-
-// RemoveIfIdle removes the bridges of the network, and their rules, unless a
-// pod needs them. memory spares it all work when there are none.
-func (b Bridge) RemoveIfIdle(memory *state.Memory) error {
-	var errs []error
-	for name, known := range memory.Bridges {
-		if !known.Up || known.Network != b.Network || !b.Leases().IsEmpty() {
-			continue
-		}
-		b.Settings.Bridge = name
-		if err := b.remove(); err != nil && !errors.Is(err, flock.ErrBusy) {
-			errs = append(errs, fmt.Errorf("remove idle bridge %s: %w", name, err))
-		}
-	}
-	return errors.Join(errs...)
-}
-
-func (b Bridge) remove() error {
-	lock, err := b.lock(flock.Now)
+	unlock, err := b.lock(deadline)
 	if err != nil {
 		return err
 	}
-	defer lock.Unlock()
-	name := b.Settings.Bridge
-	if known := b.Store.Memory().Bridges[name]; !known.Up || known.Network != b.Network {
-		return nil
+	defer unlock()
+	isIdle, link, err := b.isIdle()
+	if !isIdle {
+		return err
 	}
-	link, _, err := b.inspect(own)
-	if err != nil || !b.isIdle(own, link) {
+	// The link goes last: while it is there, any store can see that rules may be.
+	if err := removeRules(name, b.Path, deadline); err != nil {
 		return err
 	}
 	if link != nil {
-		if err := own.LinkDel(link); err != nil {
+		if err := netlink.LinkDel(link); err != nil {
 			return err
 		}
 	}
-	if err := removeRules(name, b.Path); err != nil {
-		return err
-	}
-	_, err = b.Store.Remember(func(m *state.Memory) {
-		known := m.Bridges[name]
-		known.Up = false
-		m.Bridges[name] = known
+	return b.Store.UpdateHistory(func(h *state.History) {
+		if known := h.Bridges[name]; known.Up {
+			known.Up = false
+			h.Bridges[name] = known
+		}
 	})
-	return err
+}
+
+// isIdle is true only if something of the bridge is there, and surely no pod.
+func (b Bridge) isIdle() (bool, netlink.Link, error) {
+	dir, err := b.LeaseDir()
+	leased, listErr := dir.Addresses()
+	if err = errors.Join(err, listErr); err != nil || len(leased) > 0 {
+		return false, nil, err
+	}
+	link, _, err := b.inspect()
+	if errors.Is(err, errForeign) {
+		return false, nil, nil
+	}
+	ports, portsErr := b.ports()
+	err = errors.Join(err, portsErr)
+	return err == nil && len(ports) == 0 && (link != nil || b.Store.History().Bridges[b.Settings.Bridge].Up), link, err
 }

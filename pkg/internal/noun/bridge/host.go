@@ -1,34 +1,32 @@
 package bridge
 
 import (
-	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
 	"net"
 	"net/netip"
-	"os"
 	"slices"
 
+	"github.com/containernetworking/plugins/pkg/utils/sysctl"
 	"github.com/vishvananda/netlink"
 
 	"github.com/cni-backstop/backstop/pkg/internal/sys/safefile"
 )
 
 // consistent repeats a netlink listing that a concurrent change interrupted.
-// The last try stands even so: it lacks at most what changed under it.
 func consistent[T any](list func() ([]T, error)) (items []T, err error) {
-	const tries = 10
+	const tries = 50
 	for range tries {
 		if items, err = list(); !errors.Is(err, netlink.ErrDumpInterrupted) {
-			return items, err
+			break
 		}
 	}
-	return items, nil
+	return items, err
 }
 
-func listRoutes(h *netlink.Handle) ([]netlink.Route, error) {
-	routes, err := consistent(func() ([]netlink.Route, error) { return h.RouteList(nil, netlink.FAMILY_ALL) })
+func listRoutes() ([]netlink.Route, error) {
+	routes, err := consistent(func() ([]netlink.Route, error) { return netlink.RouteList(nil, netlink.FAMILY_ALL) })
 	if err != nil {
 		return nil, fmt.Errorf("list routes: %w", err)
 	}
@@ -36,8 +34,8 @@ func listRoutes(h *netlink.Handle) ([]netlink.Route, error) {
 }
 
 // listAddresses returns the global addresses of link, or of all links if it is nil.
-func listAddresses(h *netlink.Handle, link netlink.Link) ([]netlink.Addr, error) {
-	addrs, err := consistent(func() ([]netlink.Addr, error) { return h.AddrList(link, netlink.FAMILY_ALL) })
+func listAddresses(link netlink.Link) ([]netlink.Addr, error) {
+	addrs, err := consistent(func() ([]netlink.Addr, error) { return netlink.AddrList(link, netlink.FAMILY_ALL) })
 	if err != nil {
 		return nil, fmt.Errorf("list addresses: %w", err)
 	}
@@ -65,15 +63,15 @@ func linkOf(r netlink.Route) int {
 	return r.LinkIndex
 }
 
-// survey describes the node, apart from the link with the given index.
-func survey(h *netlink.Handle, routes []netlink.Route, except int) (surroundings, error) {
+// surroundingsOf describes the node, apart from the link with the given index.
+func surroundingsOf(routes []netlink.Route, except int) (surroundings, error) {
 	var s surroundings
 	for _, r := range routes {
 		if r.Dst != nil && linkOf(r) != except {
 			s.routes = append(s.routes, route{to: prefixOf(r.Dst), connected: r.Gw == nil && len(r.MultiPath) == 0})
 		}
 	}
-	addrs, err := listAddresses(h, nil)
+	addrs, err := listAddresses(nil)
 	if err != nil {
 		return s, err
 	}
@@ -101,7 +99,7 @@ func rankAddress(addr netip.Addr, link int, uplink *netlink.Route) int {
 	return rank
 }
 
-func defaultMTU(h *netlink.Handle, routes []netlink.Route) int {
+func defaultMTU(routes []netlink.Route) int {
 	const ethernet = 1500
 	uplink := defaultRoute(routes)
 	if uplink == nil {
@@ -110,7 +108,7 @@ func defaultMTU(h *netlink.Handle, routes []netlink.Route) int {
 	if uplink.MTU > 0 {
 		return uplink.MTU
 	}
-	if link, err := h.LinkByIndex(linkOf(*uplink)); err == nil {
+	if link, err := netlink.LinkByIndex(linkOf(*uplink)); err == nil {
 		return link.Attrs().MTU
 	}
 	return ethernet
@@ -120,15 +118,15 @@ func enableForwarding(subnet netip.Prefix) error {
 	if subnet.Addr().Is4() {
 		return setSysctl("ipv4/ip_forward", "1")
 	}
-	if sysctl("ipv6/conf/all/forwarding") == "1" {
+	if hasSysctl("ipv6/conf/all/forwarding", "1") {
 		return nil
 	}
 	// A router ignores advertisements unless accept_ra is 2, and the node would
 	// lose the default route that it learnt from them.
-	links, _ := safefile.List(sysctlDir + "ipv6/conf")
+	links, _ := safefile.List("/proc/sys/net/ipv6/conf")
 	for _, link := range links {
 		key := "ipv6/conf/" + link + "/accept_ra"
-		if link != "all" && link != "default" && sysctl(key) == "1" && isUplink(link) {
+		if link != "all" && link != "default" && hasSysctl(key, "1") && isUplink(link) {
 			if err := setSysctl(key, "2"); err != nil {
 				return err
 			}
@@ -147,23 +145,18 @@ func isUplink(name string) bool {
 	return defaultRoute(routes) != nil
 }
 
-const sysctlDir = "/proc/sys/net/"
-
-func sysctl(key string) string {
-	value, _ := safefile.Read(sysctlDir + key)
-	return string(bytes.TrimSpace(value))
+// hasSysctl is false for a setting that cannot be read.
+func hasSysctl(key, value string) bool {
+	now, _ := sysctl.Sysctl("net/" + key)
+	return now == value
 }
 
-func setSysctl(key, value string) error {
-	if sysctl(key) == value {
-		return nil
+// setSysctl writes only a change, since /proc/sys may be read-only.
+func setSysctl(key, value string) (err error) {
+	if !hasSysctl(key, value) {
+		_, err = sysctl.Sysctl("net/"+key, value)
 	}
-	f, err := safefile.Open(sysctlDir+key, os.O_WRONLY, 0)
-	if err != nil {
-		return err
-	}
-	_, err = f.WriteString(value)
-	return errors.Join(err, f.Close())
+	return err
 }
 
 func ipNet(prefix netip.Prefix) *net.IPNet {

@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/cni-backstop/backstop/pkg/internal/sys/firewall"
 )
@@ -77,40 +78,64 @@ func familyOf(subnet netip.Prefix) firewall.Family {
 	return firewall.IPv6
 }
 
-// ensureRules puts back the rules of a subnet if any is absent. While all are
-// there it starts no process.
-func (b Bridge) ensureRules(subnet netip.Prefix) error {
-	family := familyOf(subnet)
+// hasRules reports whether the rules of a subnet are as they should be. It starts no process.
+func (b Bridge) hasRules(subnet netip.Prefix) bool {
+	// What cannot be read is installed again, which does no harm.
+	var tags []byte
+	if family := familyOf(subnet); b.hasIPTables(subnet) {
+		tags, _ = peekHooks(family)
+	} else {
+		tags = nftTags(family, b.Settings.Bridge)
+	}
+	isThere := func(r rule) bool { return bytes.Contains(tags, []byte(r.tag+"\x00")) }
 	wanted, unwanted := rulesFor(b.Settings.Bridge, subnet, b.Settings.IPMasq)
-	has, install := nftHas, b.installNFT
-	if firewall.FindIPTables(family, b.Path) != "" {
-		has, install = iptablesHas, b.installIPTables
+	return !slices.ContainsFunc(wanted, func(r rule) bool { return !isThere(r) }) && !slices.ContainsFunc(unwanted, isThere)
+}
+
+func (b Bridge) hasIPTables(subnet netip.Prefix) bool {
+	return firewall.FindIPTables(familyOf(subnet), b.Path) != ""
+}
+
+// ensureRules puts back the rules of a subnet if any is absent.
+func (b Bridge) ensureRules(subnet netip.Prefix, deadline time.Time) (err error) {
+	switch wanted, _ := rulesFor(b.Settings.Bridge, subnet, b.Settings.IPMasq); {
+	case b.hasRules(subnet):
+	case b.hasIPTables(subnet):
+		err = b.installIPTables(subnet, wanted, deadline)
+	default:
+		err = b.installNFT(subnet, wanted)
 	}
-	present := has(family, b.Settings.Bridge)
-	if !slices.ContainsFunc(wanted, func(r rule) bool { return !present(r) }) && !slices.ContainsFunc(unwanted, present) {
-		return nil
-	}
-	if err := install(subnet, wanted); err != nil {
+	if err != nil {
 		return fmt.Errorf("add the firewall rules of %s: %w", subnet, err)
 	}
 	return nil
+}
+
+// checkFirewall fails if rules are needed, and the program that adds them does not run.
+func (b Bridge) checkFirewall(subnet netip.Prefix, deadline time.Time) error {
+	if !b.hasIPTables(subnet) || b.hasRules(subnet) {
+		return nil
+	}
+	return firewall.WithIPTables(familyOf(subnet), b.Path, deadline, func(firewall.IPTables) error { return nil })
 }
 
 func (b Bridge) isTagOf(subnet netip.Prefix, comment string) bool {
 	return strings.HasPrefix(comment, tagPrefix(b.Settings.Bridge)) && strings.HasSuffix(comment, "/"+subnet.String())
 }
 
-func peekHooks(family firewall.Family) []byte {
-	return append(firewall.Peek(family, forward.table, forward.chain), firewall.Peek(family, postrouting.table, postrouting.chain)...)
+func peekHooks(family firewall.Family) ([]byte, error) {
+	filter, filterErr := firewall.Peek(family, forward.table, forward.chain)
+	nat, natErr := firewall.Peek(family, postrouting.table, postrouting.chain)
+	return append(filter, nat...), errors.Join(filterErr, natErr)
 }
 
 // removeRules removes every rule of a bridge, from both back ends.
-func removeRules(bridge, searchPath string) error {
+func removeRules(bridge, searchPath string, deadline time.Time) error {
 	var errs []error
 	for _, family := range []firewall.Family{firewall.IPv4, firewall.IPv6} {
-		errs = append(errs, removeNFT(family, bridge))
-		if bytes.Contains(peekHooks(family), []byte(tagPrefix(bridge))) {
-			errs = append(errs, removeIPTables(family, bridge, searchPath))
+		raw, err := peekHooks(family)
+		if errs = append(errs, err, removeNFT(family, bridge)); bytes.Contains(raw, []byte(tagPrefix(bridge))) {
+			errs = append(errs, removeIPTables(family, bridge, searchPath, deadline))
 		}
 	}
 	return errors.Join(errs...)

@@ -1,51 +1,40 @@
 package bridge
 
 import (
-	"bytes"
+	"errors"
 	"net/netip"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/cni-backstop/backstop/pkg/internal/sys/firewall"
 )
 
-func iptablesHas(family firewall.Family, _ string) func(rule) bool {
-	raw := peekHooks(family)
-	return func(r rule) bool { return bytes.Contains(raw, []byte(r.tag+"\x00")) }
-}
-
 // installIPTables puts the absent rules at the head of their chains, ahead of a
 // distribution's final REJECT. Those that are there stay, since live pods need
 // them, so the order is not fixed: the DROP spells out what it spares.
-func (b Bridge) installIPTables(subnet netip.Prefix, wanted []rule) error {
-	ipt, err := firewall.OpenIPTables(familyOf(subnet), b.Path)
-	if err != nil {
-		return err
-	}
-	for _, r := range slices.Backward(wanted) {
-		if err := ipt.InsertUnique(r.hook.table, r.hook.chain, 1, r.iptablesArgs()...); err != nil {
-			return err
+func (b Bridge) installIPTables(subnet netip.Prefix, wanted []rule, deadline time.Time) error {
+	return firewall.WithIPTables(familyOf(subnet), b.Path, deadline, func(ipt firewall.IPTables) error {
+		for _, r := range slices.Backward(wanted) {
+			if err := ipt.InsertUnique(r.hook.table, r.hook.chain, 1, r.iptablesArgs()...); err != nil {
+				return err
+			}
 		}
-	}
-	_, err = ipt.DeleteWhere(postrouting.table, postrouting.chain, func(found firewall.Rule) bool {
-		tag := found.Value("--comment")
-		return b.isTagOf(subnet, tag) && !slices.ContainsFunc(wanted, func(r rule) bool { return r.tag == tag })
+		_, err := ipt.DeleteWhere(postrouting.table, postrouting.chain, func(found firewall.Rule) bool {
+			tag := found.Value("--comment")
+			return b.isTagOf(subnet, tag) && !slices.ContainsFunc(wanted, func(r rule) bool { return r.tag == tag })
+		})
+		return err
 	})
-	return err
 }
 
-func removeIPTables(family firewall.Family, bridge, searchPath string) error {
-	ipt, err := firewall.OpenIPTables(family, searchPath)
-	if err != nil {
-		return err
-	}
-	for _, h := range []hook{forward, postrouting} {
-		isOurs := func(r firewall.Rule) bool { return strings.HasPrefix(r.Value("--comment"), tagPrefix(bridge)) }
-		if _, err := ipt.DeleteWhere(h.table, h.chain, isOurs); err != nil {
-			return err
-		}
-	}
-	return nil
+func removeIPTables(family firewall.Family, bridge, searchPath string, deadline time.Time) error {
+	isOurs := func(r firewall.Rule) bool { return strings.HasPrefix(r.Value("--comment"), tagPrefix(bridge)) }
+	return firewall.WithIPTables(family, searchPath, deadline, func(ipt firewall.IPTables) error {
+		_, filterErr := ipt.DeleteWhere(forward.table, forward.chain, isOurs)
+		_, natErr := ipt.DeleteWhere(postrouting.table, postrouting.chain, isOurs)
+		return errors.Join(filterErr, natErr)
+	})
 }
 
 func (r rule) iptablesArgs() []string {

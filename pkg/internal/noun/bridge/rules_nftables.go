@@ -20,11 +20,13 @@ import (
 // on a node without iptables.
 func NFTable(bridge string) string { return "backstop-" + bridge }
 
-func nftHas(family firewall.Family, bridge string) func(rule) bool {
-	found, _ := firewall.NFTRules(family, NFTable(bridge), "") // What cannot be seen is installed again.
-	return func(r rule) bool {
-		return slices.ContainsFunc(found, func(f firewall.NFTRule) bool { return f.Comment == r.tag })
+// nftTags returns the comments that can be read, each with a NUL after it.
+func nftTags(family firewall.Family, bridge string) (tags []byte) {
+	found, _ := firewall.NFTRules(family, NFTable(bridge), "")
+	for _, r := range found {
+		tags = append(tags, r.Comment+"\x00"...)
 	}
+	return tags
 }
 
 // installNFT replaces the subnet's rules in one transaction.
@@ -65,8 +67,8 @@ func (b Bridge) installNFT(subnet netip.Prefix, wanted []rule) error {
 
 func removeNFT(family firewall.Family, bridge string) error {
 	name := NFTable(bridge)
-	if !firewall.HasChain(family, name, strings.ToLower(forward.chain)) {
-		return nil
+	if exists, err := firewall.HasChain(family, name, strings.ToLower(forward.chain)); !exists {
+		return err
 	}
 	var conn nftables.Conn
 	conn.DelTable(firewall.Table(family, name))

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/cni-backstop/backstop/pkg/internal/cni/cnierr"
+	"github.com/cni-backstop/backstop/pkg/internal/cni/conflist"
 )
 
 // route is a destination that the node already reaches by another link.
@@ -75,4 +76,19 @@ func candidate(node netip.Addr, attempt int) netip.Prefix {
 	}
 	index %= candidates
 	return netip.PrefixFrom(netip.AddrFrom4([4]byte{198, byte(18 + index>>8), byte(index), 0}), 24)
+}
+
+// PodCIDRs returns the node's pod CIDRs, as far as the conf of the missing
+// provider, which may be nil, or the runtime tells them.
+func PodCIDRs(list *conflist.List, runtimeConfig conflist.Object) (cidrs []netip.Prefix) {
+	told := conflist.List{Plugins: []conflist.Plugin{{Keys: conflist.Object{"ipRanges": runtimeConfig["ipRanges"]}}}}
+	if list != nil {
+		told.Plugins = append(told.Plugins, list.Plugins...)
+	}
+	for _, text := range told.Strings("subnet") {
+		if cidr, err := netip.ParsePrefix(text); err == nil {
+			cidrs = append(cidrs, cidr.Masked())
+		}
+	}
+	return cidrs
 }

@@ -3,7 +3,6 @@ package calllog
 
 import (
 	"errors"
-	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -67,10 +66,7 @@ func Append(stateDir string, e Entry) error {
 			*text = strings.ToValidUTF8((*text)[:longestText], "") + "..."
 		}
 	}
-	line, err := quickjson.Marshal(e)
-	if err != nil {
-		return fmt.Errorf("encode the log entry: %w", err)
-	}
+	line, _ := quickjson.Marshal(e) // Strings and numbers always marshal.
 	f, err := safefile.Create(Path(stateDir), os.O_WRONLY|os.O_APPEND)
 	if err != nil {
 		return err

@@ -54,7 +54,7 @@ func (r *Reader) Close() {
 
 func (r *Reader) open(path string) error {
 	r.Close()
-	f, err := safefile.Open(path, os.O_RDONLY, 0)
+	f, err := safefile.OpenOwn(path, os.O_RDONLY)
 	if safefile.IsAbsent(err) {
 		return nil
 	}

@@ -47,16 +47,15 @@ func Check(path string) error {
 }
 
 func withLoopback(path string, use func(lo netlink.Link) error) error {
-	ns, err := podns.Open(path)
-	if err != nil {
-		return cnierr.New(cnierr.Namespace, "CNI_NETNS is unusable: %w", err)
-	}
-	defer ns.Close()
-	return ns.Do(func() error {
+	err := podns.Do(path, func() error {
 		lo, err := netlink.LinkByName("lo")
 		if err != nil {
 			return fmt.Errorf("find lo: %w", err)
 		}
 		return use(lo)
 	})
+	if errors.Is(err, podns.ErrGone) || errors.Is(err, podns.ErrOwn) {
+		return cnierr.New(cnierr.Namespace, "CNI_NETNS is unusable: %w", err)
+	}
+	return err
 }

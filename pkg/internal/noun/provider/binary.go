@@ -24,6 +24,9 @@ var (
 	ErrOtherMachine  = errors.New("not a program for this machine")
 )
 
+// ErrUnreadable says that a binary may be there or not.
+var ErrUnreadable = errors.New("unreadable")
+
 // Binary is a plugin that looks able to run.
 type Binary struct {
 	// Name is the plugin's type, and the base of Path.
@@ -61,22 +64,25 @@ func FindBinary(name string, dirs []string) (Binary, error) {
 		if err == nil {
 			return Binary{Name: name, Path: path, Info: info}, nil
 		}
-		if missing.Path == "" && !errors.Is(err, ErrAbsent) {
+		if missing.Path == "" && !errors.Is(err, ErrAbsent) || errors.Is(err, ErrUnreadable) {
 			missing.Path, missing.Reason = path, err
 		}
 	}
 	return Binary{}, missing
 }
 
-// Inspect judges a file without running it. The error is one of the reasons above.
+// Inspect judges a file without running it. The error is one of those above.
 func Inspect(path string) (os.FileInfo, error) {
+	var mount unix.Statfs_t
 	info, err := os.Stat(path)
 	switch {
+	case err != nil && !safefile.IsAbsent(err):
+		return nil, fmt.Errorf("%w: %w", ErrUnreadable, err)
 	case err != nil || !info.Mode().IsRegular():
 		return nil, ErrAbsent
 	case info.Size() == 0:
 		return nil, ErrEmpty
-	case unix.Access(path, unix.X_OK) != nil: // Also catches a noexec mount.
+	case info.Mode()&0o111 == 0, unix.Statfs(path, &mount) == nil && mount.Flags&unix.ST_NOEXEC != 0:
 		return nil, ErrNotExecutable
 	}
 	f, err := safefile.Open(path, os.O_RDONLY, 0)
@@ -85,8 +91,7 @@ func Inspect(path string) (os.FileInfo, error) {
 	}
 	defer f.Close()
 	var header [20]byte
-	n, _ := f.Read(header[:])
-	if !runsHere(header[:n]) {
+	if n, err := f.Read(header[:]); err == nil && !runsHere(header[:n]) {
 		return nil, ErrOtherMachine
 	}
 	return info, nil

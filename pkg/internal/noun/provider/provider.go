@@ -1,5 +1,5 @@
 // Package provider finds the node's real network provider and judges whether
-// it can serve. It runs nothing and changes nothing.
+// it can serve. It runs nothing.
 package provider
 
 import (
@@ -12,6 +12,7 @@ import (
 	"github.com/cni-backstop/backstop/pkg/internal/cni/cnierr"
 	"github.com/cni-backstop/backstop/pkg/internal/cni/conflist"
 	"github.com/cni-backstop/backstop/pkg/internal/noun/settings"
+	"github.com/cni-backstop/backstop/pkg/internal/noun/state"
 	"github.com/cni-backstop/backstop/pkg/internal/sys/safefile"
 )
 
@@ -58,8 +59,11 @@ func Discover(c *settings.Settings, dirs []string) *Provider {
 		return p.is(Loop, LoopError(p.String()))
 	}
 	if c.ReadyFile != "" {
-		if _, err := os.Stat(c.ReadyFile); err != nil {
+		switch _, err := os.Stat(c.ReadyFile); {
+		case safefile.IsAbsent(err):
 			return p.is(Missing, fmt.Errorf("%s is not ready: its readyFile %s is absent", p, c.ReadyFile))
+		case err != nil:
+			return p.is(Broken, cnierr.New(cnierr.IO, `cannot tell whether %s is ready: mend "readyFile": %w`, p, err))
 		}
 	}
 	return p.findBinaries(dirs)
@@ -76,6 +80,14 @@ func DiscoverPatiently(c *settings.Settings, dirs []string, deadline time.Time) 
 			return p
 		}
 	}
+}
+
+// NoticeReturn ends an absence if the provider is back. At other times it reads no conf.
+func NoticeReturn(c *settings.Settings, s *state.Store, dirs []string) error {
+	if s.History().Networks[c.Network].MissingSince.Uptime == 0 {
+		return nil
+	}
+	return s.NoteAbsence(c.Network, Discover(c, dirs).State == Missing)
 }
 
 // String names the provider in a message.
@@ -95,6 +107,8 @@ func (p *Provider) findBinaries(dirs []string) *Provider {
 	for i, plugin := range p.List.Plugins {
 		binary, err := FindBinary(plugin.Type, dirs)
 		switch {
+		case errors.Is(err, ErrUnreadable):
+			return p.is(Broken, cnierr.New(cnierr.IO, "%s: %w", p, err))
 		case err != nil && i == 0:
 			return p.is(Missing, fmt.Errorf("%s: %w", p, err))
 		case err != nil:

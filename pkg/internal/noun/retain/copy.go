@@ -8,104 +8,121 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/cni-backstop/backstop/pkg/internal/noun/provider"
+	"github.com/cni-backstop/backstop/pkg/internal/noun/state"
+	"github.com/cni-backstop/backstop/pkg/internal/sys/flock"
 	"github.com/cni-backstop/backstop/pkg/internal/sys/safefile"
 )
 
-// sums maps the binaries of a set to their SHA-256.
-type sums map[string]string
+// Copy makes a set whole, unless another call is doing so. The caller has a hold on it.
+func (set Set) Copy(s *state.Store) error {
+	dir := filepath.Join(s.Dir, setsDir, set.ID)
+	lock, err := lockSet(s, dir)
+	defer lock.Unlock()
+	if _, sumsErr := os.Lstat(filepath.Join(dir, sumsFile)); sumsErr == nil || errors.Is(err, flock.ErrBusy) {
+		return nil
+	}
+	if err == nil {
+		err = errors.Join(Collect(s, whileInstalled), set.fill(s, dir))
+	}
+	if err != nil {
+		return fmt.Errorf("retain the provider's binaries: %w", err)
+	}
+	return nil
+}
 
-// fill puts a set's binaries in its folder. The caller holds the shelf's lock.
-func (s Shelf) fill(set Set) error {
-	if err := safefile.MakeDir(s.path(set.ID)); err != nil {
+func (set Set) fill(s *state.Store, dir string) error {
+	if err := set.checkRoom(dir); err != nil {
 		return err
 	}
-	copies, made := s.copies(), sums{}
+	byContent := map[string]string{}
+	for _, other := range setDirs(s) {
+		for name, sum := range readMap[string](other, sumsFile) {
+			byContent[sum] = filepath.Join(other, filepath.Base(name))
+		}
+	}
+	sums, sources := map[string]string{}, map[string]safefile.Version{}
 	for _, binary := range set.binaries {
-		path := s.path(set.ID, binary.Name)
-		sum, err := place(binary, path, copies)
+		path := filepath.Join(dir, binary.Name)
+		sum, err := place(binary, path, byContent)
 		if err != nil {
 			return err
 		}
-		made[binary.Name], copies[sum] = sum, path
+		sums[binary.Name], byContent[sum], sources[binary.Path] = sum, path, safefile.VersionOf(binary.Info)
 	}
-	data, err := json.Marshal(made)
-	if err != nil {
+	return errors.Join(safefile.SyncDir(filepath.Dir(dir)), writeMap(dir, sourcesFile, sources), writeMap(dir, sumsFile, sums))
+}
+
+// checkRoom comes before any reading, and keeps the copies from taking the space that records need.
+func (set Set) checkRoom(dir string) error {
+	size := int64(1 << 20)
+	for _, binary := range set.binaries {
+		size += binary.Info.Size()
+	}
+	var fs unix.Statfs_t
+	switch err := unix.Statfs(dir, &fs); {
+	case err != nil:
 		return err
+	case fs.Flags&unix.ST_NOEXEC != 0:
+		return errors.New(`stateDir is mounted noexec: move it, or set "teardown.retain" to false`)
+	case fs.Blocks > 0 && fs.Bavail*uint64(fs.Bsize) < uint64(size):
+		return fmt.Errorf("stateDir has no room for %d bytes", size)
 	}
-	return safefile.Write(s.path(set.ID, sumsFile), data, 0o600)
+	return nil
 }
 
-// copies maps each content on the shelf to a file that has it.
-func (s Shelf) copies() map[string]string {
-	copies := map[string]string{}
-	ids, _ := safefile.List(s.dir)
-	for _, id := range ids {
-		var set sums
-		if data, err := safefile.Read(s.path(id, sumsFile)); err == nil && json.Unmarshal(data, &set) == nil {
-			for name, sum := range set {
-				copies[sum] = s.path(id, name)
-			}
-		}
-	}
-	return copies
-}
-
-// place gives path the content of binary. It links only to the shelf's own
-// copies: installers overwrite the original in place.
-func place(binary provider.Binary, path string, copies map[string]string) (string, error) {
+// place gives path the content of binary, and returns its SHA-256. It links
+// only to other copies: installers overwrite the original in place.
+func place(binary provider.Binary, path string, byContent map[string]string) (string, error) {
 	source, err := safefile.Open(binary.Path, os.O_RDONLY, 0)
 	if err != nil {
 		return "", err
 	}
 	defer source.Close()
+	copyTo := func(target io.Writer) error {
+		_, err := source.Seek(0, io.SeekStart)
+		if err == nil {
+			_, err = io.Copy(target, source)
+		}
+		if info, statErr := source.Stat(); statErr != nil || safefile.VersionOf(info) != safefile.VersionOf(binary.Info) {
+			return fmt.Errorf("%s changed while it was copied", binary.Path)
+		}
+		return err
+	}
 	hash := sha256.New()
-	if _, err := io.Copy(hash, source); err != nil {
+	if err := copyTo(hash); err != nil {
 		return "", err
 	}
 	sum := hex.EncodeToString(hash.Sum(nil))
-	if err := checkUnchanged(source, binary); err != nil {
-		return "", err
-	}
-	if twin := copies[sum]; twin != "" && safefile.CheckPrivate(twin) == nil && (twin == path || os.Link(twin, path) == nil) {
+	if twin := byContent[sum]; twin != "" && safefile.CheckPrivate(twin) == nil && os.Link(twin, path) == nil {
 		return sum, nil
 	}
-	return sum, safefile.Replace(path, 0o700, func(target *os.File) error {
-		if err := checkRoom(target, binary.Info.Size()); err != nil {
-			return err
-		}
-		if _, err := source.Seek(0, io.SeekStart); err != nil {
-			return err
-		}
-		if _, err := io.Copy(target, source); err != nil {
-			return err
-		}
-		return checkUnchanged(source, binary)
-	})
+	return sum, safefile.Replace(path, 0o700, func(target *os.File) error { return copyTo(target) })
 }
 
-func checkUnchanged(source *os.File, binary provider.Binary) error {
-	info, err := source.Stat()
-	if err == nil && versionOf(info) != versionOf(binary.Info) {
-		return fmt.Errorf("%s changed while it was copied", binary.Path)
+// isInstalled reports whether the set in dir is what a new pod would get.
+func isInstalled(dir string) bool {
+	sources := readMap[safefile.Version](dir, sourcesFile)
+	for path, version := range sources {
+		if !hasVersion(path, version) {
+			return false
+		}
 	}
-	return err
+	return len(sources) > 0
 }
 
-// checkRoom keeps a copy from taking the space that records need.
-func checkRoom(target *os.File, size int64) error {
-	const spare = 1 << 20
-	var fs unix.Statfs_t
-	switch err := unix.Fstatfs(int(target.Fd()), &fs); {
-	case err != nil:
-		return err
-	case fs.Flags&unix.ST_NOEXEC != 0:
-		return errors.New(`stateDir is mounted noexec: move it, or set "teardown.retain" to false`)
-	case fs.Blocks > 0 && fs.Bavail*uint64(fs.Bsize) < uint64(size+spare):
-		return fmt.Errorf("stateDir has no room for %d bytes", size)
-	}
-	return nil
+// readMap gives an empty map for a file that cannot be read, which costs a copy at most.
+func readMap[T any](dir, name string) (m map[string]T) {
+	data, _ := safefile.ReadOwn(filepath.Join(dir, name), safefile.MaxSize)
+	_ = json.Unmarshal(data, &m)
+	return m
+}
+
+func writeMap[T any](dir, name string, m map[string]T) error {
+	data, _ := json.Marshal(m) // Strings and numbers always marshal.
+	return safefile.Write(filepath.Join(dir, name), data, 0o600)
 }

@@ -1,10 +1,10 @@
-// Package retain keeps copies of a provider's binaries for as long as a pod
-// that they attached may need a DEL.
+// Package retain keeps copies of a provider's binaries for as long as they are
+// installed, or a pod that they attached may need a DEL.
 //
-// Each set is a folder of binaries under their own names. Its holders folder
-// has an entry for each record, and exists only while the set is complete.
-// link and rmdir are atomic against each other, so taking and dropping a hold
-// needs no lock unless the set has to be made or removed.
+// Each set is a folder of binaries under their own names, and a holders folder
+// with an entry for each record. Nothing here waits for another call: a hold
+// can be taken on a set that is still being copied, and only a set that is no
+// longer installed is removed, which no new pod would hold.
 package retain
 
 import (
@@ -14,131 +14,60 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"time"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/cni-backstop/backstop/pkg/internal/cni/conflist"
 	"github.com/cni-backstop/backstop/pkg/internal/noun/state"
+	"github.com/cni-backstop/backstop/pkg/internal/sys/flock"
 	"github.com/cni-backstop/backstop/pkg/internal/sys/safefile"
 )
 
 const (
+	setsDir    = "retained"
 	holdersDir = ".holders"
-	sumsFile   = ".sums"
-	lockName   = "retained"
+	// sumsFile is written last, so it marks a set that is whole.
+	sumsFile    = ".sums"
+	sourcesFile = ".sources"
 )
-
-// Shelf is the retained binaries of one store.
-type Shelf struct {
-	store *state.Store
-	dir   string
-}
-
-// In returns the shelf of s.
-func In(s *state.Store) Shelf {
-	return Shelf{store: s, dir: filepath.Join(s.Dir, "retained")}
-}
-
-func (s Shelf) path(elements ...string) string {
-	return filepath.Join(s.dir, filepath.Join(elements...))
-}
-
-// TryHold keeps set for holder, if that needs no copying.
-func (s Shelf) TryHold(set Set, holder string) bool {
-	return set.ID == "" || s.link(set.ID, holder) == nil
-}
-
-// Hold keeps set for holder, and copies it if nobody has yet.
-func (s Shelf) Hold(set Set, holder string, deadline time.Time) error {
-	lock, err := s.store.Lock(lockName, deadline)
-	if err != nil {
-		return fmt.Errorf("retain the provider's binaries: %w", err)
-	}
-	defer lock.Unlock()
-	if s.TryHold(set, holder) { // Another pod copied it meanwhile.
-		return nil
-	}
-	if err = s.fill(set); err == nil {
-		err = s.holdFirst(set.ID, holder)
-	}
-	if err != nil {
-		return fmt.Errorf("retain the provider's binaries: %w", errors.Join(err, s.removeIfUnheld(set.ID)))
-	}
-	return nil
-}
-
-func (s Shelf) link(id, holder string) error {
-	return os.Link(s.path(id, sumsFile), s.path(id, holdersDir, holder))
-}
-
-// holdFirst retries because a Release, which takes no lock, may remove the
-// holders folder while it is still empty.
-func (s Shelf) holdFirst(id, holder string) (err error) {
-	for range 3 {
-		if err = safefile.MakeDir(s.path(id, holdersDir)); err == nil {
-			err = s.link(id, holder)
-		}
-		if !errors.Is(err, os.ErrNotExist) {
-			break
-		}
-	}
-	return err
-}
-
-// Release drops a hold, and the set with the last one. It may be repeated.
-func (s Shelf) Release(id, holder string) error {
-	if id == "" {
-		return nil
-	}
-	if err := safefile.Remove(s.path(id, holdersDir, holder)); err != nil {
-		return err
-	}
-	return s.collect(id)
-}
-
-func (s Shelf) collect(id string) error {
-	const patience = 5 * time.Second
-	if s.isHeld(id) {
-		return nil
-	}
-	lock, err := s.store.Lock(lockName, time.Now().Add(patience))
-	if err != nil {
-		return fmt.Errorf("remove retained binaries: %w", err)
-	}
-	defer lock.Unlock()
-	return s.removeIfUnheld(id)
-}
-
-// isHeld closes the set to new holders if it has none.
-func (s Shelf) isHeld(id string) bool {
-	err := unix.Rmdir(s.path(id, holdersDir))
-	return err != nil && !safefile.IsAbsent(err)
-}
-
-func (s Shelf) removeIfUnheld(id string) error {
-	if s.isHeld(id) {
-		return nil
-	}
-	return os.RemoveAll(s.path(id))
-}
 
 // Hold is one record's claim on one set.
 type Hold struct {
 	ID, Holder string
 }
 
-// Holds returns every hold.
-func (s Shelf) Holds() []Hold {
-	var holds []Hold
-	ids, _ := safefile.List(s.dir)
-	for _, id := range ids {
-		holders, _ := safefile.List(s.path(id, holdersDir))
-		for _, holder := range holders {
-			holds = append(holds, Hold{ID: id, Holder: holder})
+// HoldOf returns the claim of rec. Its ID is empty if rec has none.
+func HoldOf(rec *state.Record) Hold { return Hold{ID: rec.Retained, Holder: rec.Holder()} }
+
+// Take makes the claim, and reports whether the set needs no Copy.
+func (h Hold) Take(s *state.Store) (isWhole bool, err error) {
+	holders, err := safefile.Below(s.Dir, setsDir, h.ID, holdersDir)
+	sums, path := filepath.Join(filepath.Dir(holders), sumsFile), filepath.Join(holders, h.Holder)
+	if h.ID == "" || err != nil || os.Link(sums, path) == nil { // A link is the cheapest file to make.
+		return true, err
+	}
+	for range 3 { // A Release may remove the holders folder while it is still empty.
+		if err = os.MkdirAll(holders, 0o700); err == nil {
+			err = unix.Mknod(path, unix.S_IFREG|0o600, 0)
+		}
+		if !safefile.IsAbsent(err) {
+			break
 		}
 	}
-	return holds
+	_, sumsErr := os.Lstat(sums)
+	return sumsErr == nil, err
+}
+
+// Release drops the claim, and with the last one a set that is no longer
+// installed. It may be repeated.
+func (h Hold) Release(s *state.Store) error {
+	holders, err := safefile.Below(s.Dir, setsDir, h.ID, holdersDir)
+	if h.ID == "" || err != nil {
+		return err
+	}
+	if err := safefile.Remove(filepath.Join(holders, h.Holder)); err != nil {
+		return err
+	}
+	return collect(s, filepath.Dir(holders), whileInstalled)
 }
 
 // IsOf reports whether the holder is a record of key.
@@ -147,39 +76,90 @@ func (h Hold) IsOf(key state.Key) bool {
 	return name == key.FileName()
 }
 
-// CollectUnheld removes the sets that a crash left without a holder.
-func (s Shelf) CollectUnheld() error {
-	ids, err := safefile.List(s.dir)
-	for _, id := range ids {
-		err = errors.Join(err, s.collect(id))
+// Holds returns the claims that can be read.
+func Holds(s *state.Store) (holds []Hold) {
+	for _, dir := range setDirs(s) {
+		holders, _ := safefile.List(filepath.Join(dir, holdersDir))
+		for _, holder := range holders {
+			holds = append(holds, Hold{ID: filepath.Base(dir), Holder: holder})
+		}
+	}
+	return holds
+}
+
+// Keep says whether a set that nobody holds stays.
+type Keep func(id string, isInstalled bool) bool
+
+func whileInstalled(_ string, isInstalled bool) bool { return isInstalled }
+
+// Collect removes the sets that nobody holds or keeps.
+func Collect(s *state.Store, keep Keep) (err error) {
+	for _, dir := range setDirs(s) {
+		err = errors.Join(err, collect(s, dir, keep))
 	}
 	return err
 }
 
-// Supplements reports whether a set has a binary that list may call and dirs lack.
-func (s Shelf) Supplements(id string, list *conflist.List, dirs []string) bool {
-	return slices.ContainsFunc(Needed(list), func(name string) bool {
-		isIn := func(dir string) bool { return unix.Access(filepath.Join(dir, name), unix.X_OK) == nil }
-		return !slices.ContainsFunc(dirs, isIn) && isIn(s.path(id))
-	})
+func collect(s *state.Store, dir string, keep Keep) error {
+	isHeld := func() bool {
+		err := unix.Rmdir(filepath.Join(dir, holdersDir))
+		return err != nil && !safefile.IsAbsent(err)
+	}
+	if isHeld() || keep(filepath.Base(dir), isInstalled(dir)) {
+		return nil
+	}
+	lock, err := lockSet(s, dir)
+	defer lock.Unlock()
+	if errors.Is(err, flock.ErrBusy) || isHeld() {
+		return nil
+	}
+	// A set that is half removed must not pass for a whole one.
+	if err = errors.Join(err, safefile.Remove(filepath.Join(dir, sumsFile))); err == nil {
+		err = os.RemoveAll(dir)
+	}
+	return err
 }
 
-// Dir returns the folder of a set, if it is safe to run what is in it.
-func (s Shelf) Dir(id string) (string, error) {
-	if id == "" {
-		return "", errors.New("no copy was retained")
+func lockSet(s *state.Store, dir string) (*state.Lock, error) {
+	return s.Lock(setsDir+"/"+filepath.Base(dir), flock.Now)
+}
+
+func setDirs(s *state.Store) (dirs []string) {
+	ids, _ := safefile.List(filepath.Join(s.Dir, setsDir)) // A set that is not seen only stays.
+	for _, id := range ids {
+		if dir, err := safefile.Below(s.Dir, setsDir, id); err == nil {
+			dirs = append(dirs, dir)
+		}
 	}
-	dir := s.path(id)
-	names, err := safefile.List(dir)
-	paths := []string{s.store.Dir, s.dir, dir}
+	return dirs
+}
+
+// Copies is the retained binaries of one record.
+type Copies struct {
+	Dir   string
+	Names []string
+}
+
+// Open returns a set, if it is safe to run what is in it. An empty id gives no copies.
+func Open(s *state.Store, id string) (Copies, error) {
+	if id == "" {
+		return Copies{}, nil
+	}
+	dir, err := safefile.Below(s.Dir, setsDir, id)
+	names, listErr := safefile.List(dir)
+	names = slices.DeleteFunc(names, func(name string) bool { return name[0] == '.' })
+	paths := []string{s.Dir, filepath.Dir(dir), dir}
 	for _, name := range names {
 		paths = append(paths, filepath.Join(dir, name))
+		if info, statErr := os.Lstat(filepath.Join(dir, name)); statErr == nil && !info.Mode().IsRegular() {
+			err = fmt.Errorf("%s is %w", name, safefile.ErrNotRegular)
+		}
 	}
-	if err == nil {
+	if err = errors.Join(err, listErr); err == nil && len(names) > 0 {
 		err = safefile.CheckPrivate(paths...)
 	}
 	if err != nil {
-		return "", fmt.Errorf("the retained copy is unusable: %w", err)
+		return Copies{}, fmt.Errorf("the retained copy is unusable: %w", err)
 	}
-	return dir, nil
+	return Copies{Dir: dir, Names: names}, nil
 }

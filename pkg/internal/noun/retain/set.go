@@ -5,10 +5,10 @@ import (
 	"hash/fnv"
 	"os"
 	"slices"
-	"syscall"
 
 	"github.com/cni-backstop/backstop/pkg/internal/cni/conflist"
 	"github.com/cni-backstop/backstop/pkg/internal/noun/provider"
+	"github.com/cni-backstop/backstop/pkg/internal/sys/safefile"
 )
 
 // Set is the binaries that one chain's DEL may need.
@@ -23,13 +23,13 @@ type Set struct {
 func SetOf(p *provider.Provider, dirs []string) Set {
 	var set Set
 	sum := fnv.New128a()
-	for _, name := range Needed(p.List) {
+	for _, name := range needed(p.List) {
 		binary, err := find(name, p.Binaries, dirs)
 		if err != nil { // Not every "type" in a conf is a binary.
 			continue
 		}
 		set.binaries = append(set.binaries, binary)
-		_, _ = fmt.Fprintln(sum, name, versionOf(binary.Info))
+		_, _ = fmt.Fprintln(sum, name, safefile.VersionOf(binary.Info))
 	}
 	if len(set.binaries) > 0 {
 		set.ID = fmt.Sprintf("%x", sum.Sum(nil))
@@ -37,8 +37,8 @@ func SetOf(p *provider.Provider, dirs []string) Set {
 	return set
 }
 
-// Needed names the binaries that list may run.
-func Needed(list *conflist.List) []string {
+// needed names the binaries that list may run.
+func needed(list *conflist.List) []string {
 	const most = 2 * conflist.MaxPlugins
 	named := slices.DeleteFunc(list.Strings("type"), func(name string) bool {
 		return !conflist.IsBinaryName(name) || name[0] == '.'
@@ -57,22 +57,19 @@ func isChainedOnly(list *conflist.List) bool {
 	return list.Plugins[0].Type == "portmap" || list.Plugins[0].Type == "bandwidth"
 }
 
+// IsCurrent reports whether no binary has changed since SetOf looked at it.
+func (set Set) IsCurrent() bool {
+	return !slices.ContainsFunc(set.binaries, func(b provider.Binary) bool { return !hasVersion(b.Path, safefile.VersionOf(b.Info)) })
+}
+
+func hasVersion(path string, version safefile.Version) bool {
+	info, err := os.Stat(path)
+	return err == nil && safefile.VersionOf(info) == version
+}
+
 func find(name string, known []provider.Binary, dirs []string) (provider.Binary, error) {
 	if i := slices.IndexFunc(known, func(b provider.Binary) bool { return b.Name == name }); i >= 0 {
 		return known[i], nil
 	}
 	return provider.FindBinary(name, dirs)
-}
-
-// version changes with every write to a file, in place or by rename.
-type version struct {
-	inode, size, modified, changed int64
-}
-
-func versionOf(info os.FileInfo) version {
-	v := version{size: info.Size(), modified: info.ModTime().UnixNano()}
-	if stat, ok := info.Sys().(*syscall.Stat_t); ok {
-		v.inode, v.changed = int64(stat.Ino), stat.Ctim.Nano()
-	}
-	return v
 }

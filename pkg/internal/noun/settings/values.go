@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"github.com/cni-backstop/backstop/pkg/internal/cni/conflist"
-	"github.com/cni-backstop/backstop/pkg/internal/sys/quickjson"
 )
 
 // Each function here parses one kind of value. Its error says what to write instead.
@@ -20,7 +19,7 @@ import (
 // text returns "" for any value that is not a string.
 func text(raw json.RawMessage) string {
 	var s string
-	_ = quickjson.Unmarshal(raw, &s)
+	_ = json.Unmarshal(raw, &s)
 	return s
 }
 
@@ -49,7 +48,7 @@ func readyFile(raw json.RawMessage) (string, error) {
 func searchPath(raw json.RawMessage) ([]string, error) {
 	var dirs []string
 	isWrong := func(dir string) bool { return !isAbsolute(dir) || strings.Contains(dir, ":") }
-	if quickjson.Unmarshal(raw, &dirs) != nil || slices.ContainsFunc(dirs, isWrong) {
+	if json.Unmarshal(raw, &dirs) != nil || slices.ContainsFunc(dirs, isWrong) {
 		return nil, errors.New("give a list of absolute paths without ':'")
 	}
 	return dirs, nil
@@ -94,7 +93,7 @@ func boolean(raw json.RawMessage) (bool, error) {
 
 func podGlobs(raw json.RawMessage) ([]string, error) {
 	var globs []string
-	if quickjson.Unmarshal(raw, &globs) != nil {
+	if json.Unmarshal(raw, &globs) != nil {
 		return nil, errors.New(`give a list of globs, such as ["kube-system/*"]`)
 	}
 	for _, glob := range globs {
@@ -107,7 +106,7 @@ func podGlobs(raw json.RawMessage) ([]string, error) {
 
 func subnets(raw json.RawMessage) ([]netip.Prefix, error) {
 	var cidrs []string
-	if quickjson.Unmarshal(raw, &cidrs) != nil {
+	if json.Unmarshal(raw, &cidrs) != nil {
 		return nil, errors.New(`give a list of CIDRs, such as ["198.18.0.0/24"]`)
 	}
 	var prefixes []netip.Prefix
@@ -143,7 +142,7 @@ func bridgeName(raw json.RawMessage) (string, error) {
 
 func mtu(raw json.RawMessage) (int, error) {
 	var n int
-	if quickjson.Unmarshal(raw, &n) != nil || n != 0 && (n < 68 || n > 65535) {
+	if json.Unmarshal(raw, &n) != nil || n != 0 && (n < 68 || n > 65535) {
 		return 0, errors.New("give a whole number from 68 to 65535, without quotes")
 	}
 	return n, nil

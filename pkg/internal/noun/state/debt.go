@@ -1,16 +1,16 @@
 package state
 
 import (
+	"cmp"
 	"errors"
-	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/cni-backstop/backstop/pkg/internal/sys/clock"
-	"github.com/cni-backstop/backstop/pkg/internal/sys/quickjson"
 	"github.com/cni-backstop/backstop/pkg/internal/sys/safefile"
 )
 
@@ -45,17 +45,7 @@ func (s *Store) Age(d *Debt) time.Duration {
 
 // Debts lie in a bucket chosen by the pod's name, so that ADD finds those of
 // its own name by listing one small folder.
-func (r *Record) debtGroup() string {
-	if pod := r.Pod(); pod != "" {
-		return hashText(pod)
-	}
-	return hashText(r.ContainerID)
-}
-
-func (s *Store) debtPath(r *Record) string {
-	group := r.debtGroup()
-	return s.path(debtsDir, bucketOf(group), group+"."+r.Holder())
-}
+func debtGroup(pod, containerID string) string { return hashText(cmp.Or(pod, containerID)) }
 
 // SaveDebt durably files r, whose Debt is set, among the debts.
 func (s *Store) SaveDebt(r *Record) error {
@@ -66,11 +56,7 @@ func (s *Store) SaveDebt(r *Record) error {
 		// The note keeps the debt in view until a later call can move it.
 		return errors.Join(err, r.Note(Change{State: r.State, Debt: r.Debt}))
 	}
-	data, err := quickjson.Marshal(r)
-	if err != nil {
-		return fmt.Errorf("encode the debt: %w", err)
-	}
-	return safefile.Write(r.path, data, 0o600)
+	return safefile.Write(r.path, encode(r), 0o600)
 }
 
 // MoveToDebts makes the whole teardown of r owed. It is one rename, so it is
@@ -79,66 +65,73 @@ func (s *Store) MoveToDebts(r *Record) error {
 	if r.inDebts {
 		return nil
 	}
-	path := s.debtPath(r)
-	if err := safefile.MakeDir(filepath.Dir(path)); err != nil {
-		return err
+	group := debtGroup(r.Pod(), r.ContainerID)
+	dir, err := safefile.Below(s.Dir, debtsDir, bucketOf(group))
+	if err == nil {
+		err = safefile.MakeDir(dir)
 	}
-	if r.path != "" {
-		if err := os.Rename(r.path, path); err != nil {
-			return err
-		}
+	path := filepath.Join(dir, group+"."+r.Holder())
+	if err == nil && r.path != "" {
+		err = os.Rename(r.path, path)
 	}
-	r.path, r.inDebts = path, true
-	return nil
-}
-
-// Debts returns every debt.
-func (s *Store) Debts() (Listing, error) {
-	return s.debts(allBuckets(), func(string) bool { return true })
-}
-
-// DebtsOf returns the debts of attachments that had key.
-func (s *Store) DebtsOf(key Key) []*Record {
-	listing, _ := s.debts(allBuckets(), func(name string) bool {
-		parts := strings.SplitN(name, ".", 3)
-		return parts[len(parts)-1] == key.FileName()
-	})
-	return listing.Records
-}
-
-// DebtsNamedLike returns the debts of r's provider with r's pod name.
-func (s *Store) DebtsNamedLike(r *Record) []*Record {
-	group := r.debtGroup()
-	listing, _ := s.debts([]string{bucketOf(group)}, func(name string) bool { return strings.HasPrefix(name, group) })
-	var same []*Record
-	for _, debt := range listing.Records {
-		if debt.Provider == r.Provider && debt.Serial != r.Serial {
-			same = append(same, debt)
-		}
+	if err == nil {
+		r.path, r.inDebts = path, true
 	}
-	return same
+	return err
 }
 
-// CountDebts returns the number of debts, without reading them.
-func (s *Store) CountDebts() int {
-	n := 0
-	_, _ = s.debts(allBuckets(), func(string) bool { n++; return false })
-	return n
-}
-
-func (s *Store) debts(buckets []string, match func(name string) bool) (Listing, error) {
-	var (
-		listing Listing
-		errs    []error
-	)
-	for _, bucket := range buckets {
-		errs = append(errs, listing.read(s.path(debtsDir, bucket), match))
+// DebtPaths returns the files of all debts. It reads none.
+func (s *Store) DebtPaths() (paths []string, err error) {
+	for bucket := range buckets {
+		more, listErr := s.list("", debtsDir, strconv.Itoa(bucket))
+		paths, err = append(paths, more...), cmp.Or(err, listErr)
 	}
-	for _, r := range listing.Records {
+	return paths, err
+}
+
+// DebtPathsOfPod returns the files of the debts that have a pod's name, or,
+// for a container that is no pod, its ID.
+func (s *Store) DebtPathsOfPod(pod, containerID string) ([]string, error) {
+	group := debtGroup(pod, containerID)
+	return s.list(group, debtsDir, bucketOf(group))
+}
+
+// ReadDebt is ReadRecord for the file of a debt.
+func (s *Store) ReadDebt(path string) (*Record, error) {
+	r, err := ReadRecord(path)
+	if r != nil {
 		r.inDebts = true
 		s.OweAll(r)
 	}
-	return listing, errors.Join(errs...)
+	return r, err
+}
+
+// Debts returns every debt that can be read. The error tells of the others.
+func (s *Store) Debts() ([]*Record, error) {
+	return s.readDebts(s.DebtPaths())
+}
+
+// DebtsOf returns the debts of attachments that had key. pod, if it is known, narrows the search.
+func (s *Store) DebtsOf(key Key, pod string) ([]*Record, error) {
+	paths, err := s.DebtPathsOfPod(pod, key.ContainerID)
+	if pod == "" {
+		paths, err = s.DebtPaths()
+	}
+	return s.readDebts(slices.DeleteFunc(paths, func(path string) bool {
+		parts := strings.SplitN(filepath.Base(path), ".", 3)
+		return parts[len(parts)-1] != key.FileName()
+	}), err)
+}
+
+func (s *Store) readDebts(paths []string, listErr error) (debts []*Record, _ error) {
+	errs := []error{listErr}
+	for _, path := range paths {
+		debt, err := s.ReadDebt(path)
+		if errs = append(errs, err); debt != nil {
+			debts = append(debts, debt)
+		}
+	}
+	return debts, errors.Join(errs...)
 }
 
 // RebootReason is the reason of a debt from an earlier boot.
@@ -150,15 +143,7 @@ func (s *Store) OweAll(r *Record) {
 		return
 	}
 	r.State, r.Debt = Owed, s.NewDebt("its teardown did not finish")
-	if !s.IsLive(r) {
+	if !s.IsOfThisBoot(r) {
 		r.Debt.Reason, r.Debt.AgeAt = RebootReason, r.Created
 	}
-}
-
-func allBuckets() []string {
-	names := make([]string, buckets)
-	for i := range names {
-		names[i] = strconv.Itoa(i)
-	}
-	return names
 }

@@ -3,6 +3,7 @@ package state
 import (
 	"errors"
 	"os"
+	"path/filepath"
 	"time"
 
 	"github.com/cni-backstop/backstop/pkg/internal/sys/flock"
@@ -27,11 +28,16 @@ func (s *Store) LockAttachment(key Key, deadline time.Time) (*Lock, error) {
 	return s.Lock("attachment/"+key.FileName(), deadline)
 }
 
+// LockPodName excludes every replay of a debt that has r's provider and pod name.
+func (s *Store) LockPodName(r *Record, deadline time.Time) (*Lock, error) {
+	return s.Lock("pod/"+r.Provider+"/"+debtGroup(r.Pod(), r.ContainerID), deadline)
+}
+
 // Lock takes the named lock. Its error is flock.ErrBusy, or else says that the
 // state folder cannot be written.
 func (s *Store) Lock(name string, deadline time.Time) (*Lock, error) {
-	path := s.path("locks")
-	f, err := safefile.Open(path, os.O_RDWR, 0)
+	path := filepath.Join(s.Dir, "locks")
+	f, err := safefile.OpenOwn(path, os.O_RDWR)
 	if errors.Is(err, os.ErrNotExist) {
 		s.claimEmptyDir()
 		f, err = safefile.Create(path, os.O_RDWR)

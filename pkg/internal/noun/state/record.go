@@ -2,9 +2,9 @@ package state
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"os"
 	"strconv"
 	"time"
@@ -40,7 +40,7 @@ const (
 
 // Errors of a file that exists but cannot be used.
 var (
-	ErrCorrupt = errors.New("damaged")
+	ErrDamaged = errors.New("damaged")
 	ErrNewer   = errors.New("written by a newer Backstop")
 )
 
@@ -78,8 +78,8 @@ type Record struct {
 	// CNIPath and Path are the ADD's CNI_PATH and PATH, for replays.
 	CNIPath string `json:"cniPath,omitempty"`
 	Path    string `json:"path,omitempty"`
-	// Retained names the set of retained binaries.
-	Retained string `json:"retained,omitempty"`
+	// CacheEntry is the runtime's entry of a pod that is older than Backstop.
+	CacheEntry string `json:"cacheEntry,omitempty"`
 	Change
 
 	// Groups collects the Group of every change.
@@ -89,16 +89,21 @@ type Record struct {
 	path    string
 	inDebts bool
 	file    *os.File
+	parsed  *chain.Result
 }
 
 // Change is one step in a record's life. A field left zero keeps its value.
 type Change struct {
 	State  State           `json:"state,omitempty"`
 	Result json.RawMessage `json:"result,omitempty"`
+	// Retained names the set of retained binaries.
+	Retained string `json:"retained,omitempty"`
 	// Group is a plugin that was started.
 	Group *procs.Group `json:"group,omitempty"`
 	// Looped says that the provider called back into Backstop.
 	Looped bool `json:"looped,omitempty"`
+	// Refused says that the ADD failed, so no pod ever ran.
+	Refused bool `json:"refused,omitempty"`
 	// DelBegan is the start of the first DEL.
 	DelBegan *clock.Stamp `json:"delBegan,omitempty"`
 	Debt     *Debt        `json:"debt,omitempty"`
@@ -116,6 +121,11 @@ func (s *Store) NewRecord(network string, call chain.Call) *Record {
 	}
 }
 
+// SetPaths keeps the CNI_PATH and PATH of a call, for replays.
+func (r *Record) SetPaths(call chain.Call) {
+	r.CNIPath, r.Path = call.Path, chain.Getenv(call.Env, "PATH")
+}
+
 // KeyOf returns the attachment that a call is about.
 func KeyOf(call chain.Call) Key {
 	return Key{ContainerID: call.ContainerID, IfName: call.IfName}
@@ -130,56 +140,38 @@ func (r *Record) PodUID() string { return chain.Arg(r.Args, "K8S_POD_UID") }
 // Holder is the name under which the record holds its retained binaries.
 func (r *Record) Holder() string { return r.Serial + "." + r.FileName() }
 
-// List returns the recorded chain.
-func (r *Record) List() (*conflist.List, error) {
-	if r.Conf == nil {
-		return &conflist.List{Name: r.Provider}, nil
+// List returns the recorded chain. With an error it has a name and no plugin.
+func (r *Record) List() (list *conflist.List, err error) {
+	if r.Conf != nil {
+		list, err = conflist.Parse(r.Conf, conflist.Defaults{})
 	}
-	return conflist.Parse(r.Conf, conflist.Defaults{})
+	if list == nil || err != nil {
+		list = &conflist.List{Name: r.Provider}
+	}
+	return list, err
 }
 
 // ParsedResult returns the recorded result, or nil if there is no usable one.
 func (r *Record) ParsedResult() *chain.Result {
-	if r.Result == nil {
-		return nil
+	if r.parsed == nil && r.Result != nil {
+		r.parsed, _ = chain.ParseResult(r.Result, "") // Teardown works without one.
 	}
-	result, _ := chain.ParseResult(r.Result, "") // Teardown works without one.
-	return result
+	return r.parsed
 }
 
 func (r *Record) apply(c Change) {
-	if c.State != "" {
-		r.State = c.State
-	}
+	r.State, r.Retained = cmp.Or(c.State, r.State), cmp.Or(c.Retained, r.Retained)
+	r.DelBegan, r.Debt = cmp.Or(c.DelBegan, r.DelBegan), cmp.Or(c.Debt, r.Debt)
 	if c.State == Attached { // The ADD ended well, so what it left running is meant to.
 		r.Groups, r.Looped = nil, false
 	}
 	if c.Result != nil {
-		r.Result = c.Result
+		r.Result, r.parsed = c.Result, nil
 	}
 	if c.Group != nil {
 		r.Groups = append(r.Groups, *c.Group)
 	}
-	if c.DelBegan != nil {
-		r.DelBegan = c.DelBegan
-	}
-	if c.Debt != nil {
-		r.Debt = c.Debt
-	}
-	r.Looped = r.Looped || c.Looped
-}
-
-func readRecord(path string) (*Record, error) {
-	data, err := safefile.ReadLimit(path, maxRecordSize)
-	if err != nil {
-		return nil, err
-	}
-	r, err := parseRecord(data)
-	if err != nil {
-		return nil, fmt.Errorf("record %s: %w", path, err)
-	}
-	r.path = path
-	return r, nil
+	r.Looped, r.Refused = r.Looped || c.Looped, r.Refused || c.Refused
 }
 
 func parseRecord(data []byte) (*Record, error) {
@@ -188,16 +180,16 @@ func parseRecord(data []byte) (*Record, error) {
 	if err := decode(first, r, &r.Format); err != nil {
 		return nil, err
 	}
-	// These become parts of paths.
-	if !conflist.IsName(r.ContainerID) || !conflist.IsInterfaceName(r.IfName) || !conflist.IsName(r.Serial) ||
-		!conflist.IsName(r.Provider) || r.Retained != "" && !conflist.IsName(r.Retained) {
-		return nil, ErrCorrupt
-	}
 	for line := range bytes.SplitSeq(rest, []byte{'\n'}) {
 		var c Change
 		if len(line) > 0 && quickjson.Unmarshal(line, &c) == nil {
 			r.apply(c)
 		}
+	}
+	// These become parts of paths.
+	if !conflist.IsName(r.ContainerID) || !conflist.IsInterfaceName(r.IfName) || !conflist.IsName(r.Serial) ||
+		!conflist.IsName(r.Provider) || r.Retained != "" && !conflist.IsName(r.Retained) {
+		return nil, ErrDamaged
 	}
 	return r, nil
 }
@@ -210,7 +202,15 @@ func decode(data []byte, v any, format *int) error {
 	case *format > Format:
 		return ErrNewer
 	case err != nil || *format < 1:
-		return ErrCorrupt
+		return ErrDamaged
 	}
 	return nil
+}
+
+func encode(v any) []byte {
+	data, err := quickjson.Marshal(v)
+	if err != nil { // All raw JSON in a state file was parsed before.
+		panic(err)
+	}
+	return data
 }

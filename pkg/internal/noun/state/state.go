@@ -8,13 +8,18 @@ package state
 import (
 	"crypto/sha256"
 	"encoding/hex"
+	"errors"
 	"fmt"
 	"hash/fnv"
 	"net/url"
+	"os"
 	"path/filepath"
 	"strconv"
+	"strings"
 
+	"github.com/cni-backstop/backstop/pkg/internal/cni/hostlocal"
 	"github.com/cni-backstop/backstop/pkg/internal/sys/clock"
+	"github.com/cni-backstop/backstop/pkg/internal/sys/safefile"
 )
 
 // Format is the version of every file that this release writes.
@@ -23,10 +28,12 @@ const Format = 1
 // buckets is the number of folders over which debts, and tombstones, are spread.
 const buckets = 64
 
-// Store is one state folder. Opening it touches nothing.
+// Store is one state folder, for one call or pass. Opening it touches nothing.
 type Store struct {
 	Dir   string
 	Clock clock.Clock
+
+	history *History
 }
 
 // Open returns the store in dir.
@@ -45,6 +52,11 @@ func (k Key) FileName() string {
 	return containerPrefix(k.ContainerID) + url.QueryEscape(k.IfName)
 }
 
+// Owner returns the key as a lease names it.
+func (k Key) Owner() hostlocal.Owner {
+	return hostlocal.Owner{ContainerID: k.ContainerID, IfName: k.IfName}
+}
+
 func containerPrefix(containerID string) string {
 	const longest = 128
 	name := url.QueryEscape(containerID)
@@ -55,8 +67,23 @@ func containerPrefix(containerID string) string {
 	return name + "@"
 }
 
-func (s *Store) path(elements ...string) string {
-	return filepath.Join(s.Dir, filepath.Join(elements...))
+// KeyOfFile undoes FileName for the file of a record. A hashed ID stays hashed.
+func KeyOfFile(path string) Key {
+	id, ifName, _ := strings.Cut(filepath.Base(path), "@")
+	ifName, _ = url.QueryUnescape(ifName) // An ID has nothing to escape.
+	return Key{ContainerID: id, IfName: ifName}
+}
+
+// CheckWritable fails unless there is room for what one ADD writes.
+func (s *Store) CheckWritable() error {
+	const room = 16 << 10
+	path := safefile.TempPath(filepath.Join(s.Dir, "probe"))
+	f, err := safefile.Create(path, os.O_WRONLY)
+	if err != nil {
+		return err
+	}
+	_, err = f.Write(make([]byte, room))
+	return errors.Join(err, f.Close(), safefile.Remove(path))
 }
 
 func hash(s string) uint64 {

@@ -37,7 +37,7 @@ func TestARecordCutShortKeepsItsEarlierState(t *testing.T) {
 		}
 		cut, err := s.Load(r.Key)
 		if size < intentEnds {
-			if !errors.Is(err, ErrCorrupt) {
+			if !errors.Is(err, ErrDamaged) {
 				t.Fatalf("at %d bytes: %v", size, err)
 			}
 			continue
@@ -47,7 +47,7 @@ func TestARecordCutShortKeepsItsEarlierState(t *testing.T) {
 		}
 		err = cut.Note(Change{State: Deleting})
 		cut.Close()
-		if err != nil || cut.Reload().State != Deleting {
+		if now, _ := cut.Reload(); err != nil || now.State != Deleting {
 			t.Fatalf("at %d bytes a later change is lost: %v", size, err)
 		}
 	}
@@ -56,15 +56,32 @@ func TestARecordCutShortKeepsItsEarlierState(t *testing.T) {
 func TestANewerFormatIsLeftAlone(t *testing.T) {
 	s, r, _ := attached(t)
 	const newer = `{"containerID":{"now":"an object"},"networks":[],"format":2}`
-	if err := errors.Join(os.WriteFile(r.path, []byte(newer), 0o600), os.WriteFile(s.path(memoryFile), []byte(newer), 0o600)); err != nil {
+	if err := errors.Join(os.WriteFile(r.path, []byte(newer), 0o600), os.WriteFile(filepath.Join(s.Dir, historyFile), []byte(newer), 0o600)); err != nil {
 		t.Fatal(err)
 	}
 	if _, err := s.Load(r.Key); !errors.Is(err, ErrNewer) {
 		t.Errorf("Load: %v", err)
 	}
-	_, err := s.Remember(func(m *Memory) { m.GivenUp++ })
-	if kept, _ := os.ReadFile(s.path(memoryFile)); !errors.Is(err, ErrNewer) || string(kept) != newer {
-		t.Errorf("Remember: %v, and the file is %s", err, kept)
+	err := s.UpdateHistory(func(h *History) { h.GivenUp++ })
+	if kept, _ := os.ReadFile(filepath.Join(s.Dir, historyFile)); !errors.Is(err, ErrNewer) || string(kept) != newer {
+		t.Errorf("UpdateHistory: %v, and the file is %s", err, kept)
+	}
+}
+
+func TestADamagedHistoryIsBegunAnewAndSaysSo(t *testing.T) {
+	s := Open(t.TempDir())
+	err := errors.Join(os.WriteFile(filepath.Join(s.Dir, historyFile), []byte(`{"format":1,"netw`), 0o600),
+		s.UpdateHistory(func(h *History) { h.GivenUp++ }))
+	if h := Open(s.Dir).History(); err != nil || h.Err != nil || !h.WasDamaged || h.GivenUp != 1 {
+		t.Errorf("got %+v, %v", h, err)
+	}
+}
+
+func TestBeginNeverReplacesARecord(t *testing.T) {
+	s, r, whole := attached(t)
+	err := s.Begin(s.NewRecord("net", chain.Call{ContainerID: r.ContainerID, IfName: r.IfName}))
+	if now, _ := os.ReadFile(r.path); !errors.Is(err, os.ErrExist) || string(now) != string(whole) {
+		t.Errorf("got %v, and the file is %s", err, now)
 	}
 }
 
@@ -87,10 +104,10 @@ func TestLocksExcludeByName(t *testing.T) {
 
 func TestTombstonesExpire(t *testing.T) {
 	s, old, young := Open(t.TempDir()), Key{"old", "eth0"}, Key{"young", "eth0"}
-	if err := errors.Join(s.Bury(old, Tombstone{At: s.Clock.In(-tombstoneLife - time.Second)}), s.Bury(young, Tombstone{})); err != nil {
+	if err := errors.Join(s.WriteTombstone(old, Tombstone{State: Gone, At: s.Clock.In(-tombstoneLife - time.Second)}), s.WriteTombstone(young, Tombstone{State: Gone})); err != nil {
 		t.Fatal(err)
 	}
-	if s.PruneTombstones(); s.Tombstone(old) != nil || s.Tombstone(young) == nil {
+	if s.PruneTombstones(); s.Tombstone(old).State != "" || s.Tombstone(young).State != Gone {
 		t.Errorf("old: %v, young: %v", s.Tombstone(old), s.Tombstone(young))
 	}
 }
@@ -106,15 +123,15 @@ func FuzzKey(f *testing.F) {
 }
 
 func FuzzRecord(f *testing.F) {
-	s, _, data := attached(f)
+	_, _, data := attached(f)
 	f.Add(data)
 	f.Fuzz(func(t *testing.T, data []byte) {
 		r, err := parseRecord(data)
 		if err != nil {
 			return
 		}
-		if path := s.debtPath(r); filepath.Dir(filepath.Dir(path)) != s.path(debtsDir) || strings.Contains(r.Retained, "/") {
-			t.Fatalf("the record leads to %s and %s", path, r.Retained)
+		if strings.Contains(r.Holder()+r.Retained, "/") {
+			t.Fatalf("the record leads to %s and %s", r.Holder(), r.Retained)
 		}
 		_, _ = r.List()
 		r.ParsedResult().Addresses()

@@ -3,15 +3,14 @@ package state
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/cni-backstop/backstop/pkg/internal/cni/conflist"
 	"github.com/cni-backstop/backstop/pkg/internal/sys/clock"
-	"github.com/cni-backstop/backstop/pkg/internal/sys/quickjson"
 	"github.com/cni-backstop/backstop/pkg/internal/sys/safefile"
 )
 
@@ -20,7 +19,7 @@ const (
 
 	tombstoneLife       = 24 * time.Hour
 	tombstonesPerBucket = 48
-	// One burial in this many prunes its bucket, which keeps the cost off most DELs.
+	// One write in this many prunes its bucket, which keeps the cost off most DELs.
 	pruneOneIn = 16
 )
 
@@ -39,83 +38,76 @@ type Tombstone struct {
 	Holder   string `json:"holder,omitempty"`
 }
 
-func (s *Store) tombstonePath(key Key) string {
-	name := key.FileName()
-	return s.path(goneDir, bucketOf(name), name)
+func (s *Store) tombstonePath(key Key) (string, error) {
+	dir, err := safefile.Below(s.Dir, goneDir, bucketOf(key.FileName()))
+	return filepath.Join(dir, key.FileName()), err
 }
 
-// Bury writes the tombstone of key, dated now unless it has a date.
-func (s *Store) Bury(key Key, t Tombstone) error {
+// WriteTombstone writes the tombstone of key, dated now unless it has a date.
+func (s *Store) WriteTombstone(key Key, t Tombstone) error {
 	t.Format, t.At = Format, cmp.Or(t.At, s.Clock.Now())
-	data, err := quickjson.Marshal(t)
+	path, err := s.tombstonePath(key)
 	if err != nil {
-		return fmt.Errorf("encode the tombstone: %w", err)
+		return err
 	}
-	path := s.tombstonePath(key)
 	f, err := safefile.Create(path, os.O_WRONLY|os.O_TRUNC)
 	if err != nil {
 		return err
 	}
-	_, err = f.Write(data)
+	_, err = f.Write(encode(t))
 	if t.At.Uptime/time.Microsecond%pruneOneIn == 0 {
-		s.prune(filepath.Dir(path))
+		s.prune(bucketOf(key.FileName()))
 	}
 	return errors.Join(err, f.Close())
 }
 
-// Tombstone returns the tombstone of key, or nil if there is no usable one.
-func (s *Store) Tombstone(key Key) *Tombstone {
-	return readTombstone(s.tombstonePath(key))
+// Tombstone returns the tombstone of key. Its State is empty if there is no usable one.
+func (s *Store) Tombstone(key Key) Tombstone {
+	if path, err := s.tombstonePath(key); err == nil {
+		return readTombstone(path)
+	}
+	return Tombstone{}
 }
 
-func readTombstone(path string) *Tombstone {
-	data, err := safefile.Read(path)
-	var t Tombstone
-	if err != nil || decode(data, &t, &t.Format) != nil {
-		return nil
+func readTombstone(path string) (t Tombstone) {
+	data, err := safefile.ReadOwn(path, safefile.MaxSize)
+	if err != nil || decode(data, &t, &t.Format) != nil || t.Retained != "" && (!conflist.IsName(t.Retained) || !conflist.IsBinaryName(t.Holder)) {
+		return Tombstone{}
 	}
-	if t.Retained != "" && (!conflist.IsName(t.Retained) || !conflist.IsBinaryName(t.Holder)) {
-		return nil
-	}
-	return &t
+	return t
 }
 
-// Exhume removes the tombstone of key, and reports whether there was one.
-func (s *Store) Exhume(key Key) bool {
-	path := s.tombstonePath(key)
-	if _, err := os.Lstat(path); err != nil {
-		return false
+// RemoveTombstone reports whether key may have had a tombstone.
+func (s *Store) RemoveTombstone(key Key) bool {
+	path, err := s.tombstonePath(key)
+	if err == nil {
+		err = os.Remove(path) // If it stays, a new record still outranks it.
 	}
-	_ = safefile.Remove(path) // If it stays, the new record still outranks it.
-	return true
+	return !safefile.IsAbsent(err)
 }
 
 // PruneTombstones removes the tombstones that have expired.
 func (s *Store) PruneTombstones() {
-	for _, bucket := range allBuckets() {
-		s.prune(s.path(goneDir, bucket))
+	for bucket := range buckets {
+		s.prune(strconv.Itoa(bucket))
 	}
 }
 
-func (s *Store) prune(dir string) {
-	type aged struct {
-		path string
-		age  time.Duration
-	}
-	var all []aged
-	names, _ := safefile.List(dir)
-	for _, name := range names {
+// prune ignores errors: the next pruning tries again.
+func (s *Store) prune(bucket string) {
+	paths, _ := s.list("", goneDir, bucket)
+	ages := map[string]time.Duration{}
+	for _, path := range paths {
 		// One that cannot be read may be being written, so only the count removes it.
-		entry := aged{path: filepath.Join(dir, name), age: tombstoneLife}
-		if t := readTombstone(entry.path); t != nil {
-			entry.age = s.Clock.Since(t.At)
+		ages[path] = tombstoneLife
+		if t := readTombstone(path); t.State != "" {
+			ages[path] = s.Clock.Since(t.At)
 		}
-		all = append(all, entry)
 	}
-	slices.SortFunc(all, func(a, b aged) int { return cmp.Compare(a.age, b.age) })
-	for i, entry := range all {
-		if i >= tombstonesPerBucket || entry.age > tombstoneLife {
-			_ = safefile.Remove(entry.path) // The next pruning tries again.
+	slices.SortFunc(paths, func(a, b string) int { return cmp.Compare(ages[a], ages[b]) })
+	for i, path := range paths {
+		if i >= tombstonesPerBucket || ages[path] > tombstoneLife {
+			_ = safefile.Remove(path)
 		}
 	}
 }

@@ -6,6 +6,9 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+	"time"
+
+	"github.com/containernetworking/plugins/pkg/utils"
 
 	"github.com/cni-backstop/backstop/pkg/internal/cni/hostlocal"
 	"github.com/cni-backstop/backstop/pkg/internal/sys/firewall"
@@ -15,25 +18,25 @@ var (
 	ipFamilies = []firewall.Family{firewall.IPv4, firewall.IPv6}
 	// entryChains jump to a container's own chains, which are named with chainPrefixes.
 	entryChains   = []string{"POSTROUTING", "CNI-HOSTPORT-DNAT"}
-	chainPrefixes = []string{"CNI-", "CNI-DN-", "CNI-SN-"}
+	chainPrefixes = []string{"", "DN-", "SN-"}
 )
 
 // iptablesRules removes the masquerade and host-port chains, and the jumps to them.
-func (t Target) iptablesRules(networks []string) error {
-	const chainNameLength = 28
+func (t Target) iptablesRules(networks []string, deadline time.Time) error {
 	var chains []string
 	for _, network := range networks {
 		for _, prefix := range chainPrefixes {
-			chains = append(chains, hashedName(prefix, network+t.ContainerID, chainNameLength))
+			chains = append(chains, utils.MustFormatChainNameWithPrefix(network, t.ContainerID, prefix))
 		}
 	}
 	var errs []error
 	for _, family := range ipFamilies {
-		raw := firewall.Peek(family, "nat", slices.Concat(entryChains, chains)...)
+		raw, err := firewall.Peek(family, "nat", slices.Concat(entryChains, chains)...)
 		present := slices.DeleteFunc(slices.Clone(chains), func(chain string) bool { return !bytes.Contains(raw, []byte(chain)) })
 		if len(present) > 0 || bytes.Contains(raw, []byte(t.commentSuffix())) {
-			errs = append(errs, t.removeChains(family, present))
+			err = firewall.WithIPTables(family, t.Path, deadline, func(ipt firewall.IPTables) error { return t.removeChains(ipt, present) })
 		}
+		errs = append(errs, err)
 	}
 	return errors.Join(errs...)
 }
@@ -42,11 +45,7 @@ func (t Target) commentSuffix() string { return ` id: "` + t.ContainerID + `"` }
 
 // removeChains also follows comments, which name the container even when the
 // network's name is lost.
-func (t Target) removeChains(family firewall.Family, chains []string) error {
-	ipt, err := firewall.OpenIPTables(family, t.Path)
-	if err != nil {
-		return err
-	}
+func (t Target) removeChains(ipt firewall.IPTables, chains []string) error {
 	var errs []error
 	for _, entry := range entryChains {
 		jumps, err := ipt.DeleteWhere("nat", entry, func(r firewall.Rule) bool {
@@ -66,7 +65,7 @@ func (t Target) removeChains(family firewall.Family, chains []string) error {
 }
 
 // addressRules removes the firewall plugin's rules for the addresses held.
-func (t Target) addressRules(held map[hostlocal.Dir][]hostlocal.Lease) error {
+func (t Target) addressRules(held map[hostlocal.Dir][]hostlocal.Lease, deadline time.Time) error {
 	const chain = "CNI-FORWARD"
 	hosts := map[firewall.Family][]string{}
 	for _, leases := range held {
@@ -80,13 +79,14 @@ func (t Target) addressRules(held map[hostlocal.Dir][]hostlocal.Lease) error {
 	}
 	var errs []error
 	for family, addrs := range hosts {
-		if !bytes.Contains(firewall.Peek(family, "filter", chain), []byte(chain)) {
-			continue
+		isOurs := func(r firewall.Rule) bool {
+			return r.Value("-j") == "ACCEPT" && (slices.Contains(addrs, r.Value("-s")) || slices.Contains(addrs, r.Value("-d")))
 		}
-		ipt, err := firewall.OpenIPTables(family, t.Path)
-		if err == nil {
-			_, err = ipt.DeleteWhere("filter", chain, func(r firewall.Rule) bool {
-				return r.Value("-j") == "ACCEPT" && (slices.Contains(addrs, r.Value("-s")) || slices.Contains(addrs, r.Value("-d")))
+		raw, err := firewall.Peek(family, "filter", chain)
+		if bytes.Contains(raw, []byte(chain)) {
+			err = firewall.WithIPTables(family, t.Path, deadline, func(ipt firewall.IPTables) error {
+				_, err := ipt.DeleteWhere("filter", chain, isOurs)
+				return err
 			})
 		}
 		errs = append(errs, err)

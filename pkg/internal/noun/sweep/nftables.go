@@ -5,6 +5,9 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/containernetworking/plugins/pkg/utils"
+	"golang.org/x/sys/unix"
+
 	"github.com/cni-backstop/backstop/pkg/internal/sys/firewall"
 )
 
@@ -12,7 +15,7 @@ import (
 func (t Target) nftablesRules() error {
 	// The comment starts with a hash of the network, a dash, and this.
 	const hashLength = 16
-	attachment := "-" + hashedName("", t.IfName+":"+t.ContainerID, hashLength)
+	attachment := utils.MustFormatHashWithPrefix(1+hashLength, "-", t.IfName+":"+t.ContainerID)
 	errs := []error{
 		removeCommented(firewall.Inet, "cni_plugins_masquerade", func(comment string) bool {
 			return len(comment) > hashLength && strings.HasPrefix(comment[hashLength:], attachment)
@@ -31,9 +34,16 @@ func (t Target) nftablesRules() error {
 func (t Target) spoofCheck() error {
 	const table = "nat"
 	id := t.ContainerID + "-" + t.IfName
-	chains := slices.DeleteFunc([]string{"cni-br-iface-" + id, "cni-br-iface-" + id + "-mac"}, func(chain string) bool {
-		return !firewall.HasChain(firewall.Bridge, table, chain)
-	})
+	var chains []string
+	for _, chain := range []string{"cni-br-iface-" + id, "cni-br-iface-" + id + "-mac"} {
+		exists, err := firewall.HasChain(firewall.Bridge, table, chain[:min(len(chain), unix.NFT_CHAIN_MAXNAMELEN-1)])
+		if err != nil {
+			return err
+		}
+		if exists {
+			chains = append(chains, chain)
+		}
+	}
 	return removeCommented(firewall.Bridge, table, func(comment string) bool { return comment == "macspoofchk-"+id }, chains...)
 }
 

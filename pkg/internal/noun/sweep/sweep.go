@@ -4,14 +4,13 @@
 package sweep
 
 import (
-	"crypto/sha512"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"path/filepath"
 	"slices"
 	"time"
 
+	"github.com/containernetworking/plugins/pkg/utils"
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
@@ -24,7 +23,7 @@ import (
 // Target is an attachment that has ended.
 type Target struct {
 	hostlocal.Owner
-	// List is the chain that attached it, or the best guess, or nil.
+	// List is the chain that attached it, or the best guess.
 	List *conflist.List
 	// NetNS is the namespace that the runtime names in this call. Any other
 	// path may be another pod's by now.
@@ -40,13 +39,13 @@ type Target struct {
 func (t Target) Run(deadline time.Time) error {
 	held, leaseErr := t.leases()
 	networks := t.networks(held)
-	linkErr := Interface(t.NetNS, t.IfName)
+	linkErr, rulesErr := Interface(t.NetNS, t.IfName), t.addressRules(held, deadline)
 	errs := []error{
-		leaseErr, linkErr,
-		t.iptablesRules(networks), t.nftablesRules(), t.shapers(networks), t.addressRules(held),
+		leaseErr, linkErr, rulesErr, t.iptablesRules(networks, deadline), t.nftablesRules(), t.shapers(networks),
 		safefile.Remove(filepath.Join("/run/cni/tuning", t.ContainerID+"_"+t.IfName+".json")),
 	}
-	if linkErr == nil { // While the interface stays, so does its address.
+	// While the interface stays, so does its address; and only the lease proves whose the address's rules are.
+	if linkErr == nil && rulesErr == nil {
 		for dir, leases := range held {
 			errs = append(errs, dir.Free(leases, deadline))
 		}
@@ -59,15 +58,16 @@ func (t Target) Run(deadline time.Time) error {
 
 // AddressRules removes the rules that are keyed by address. Only the lease
 // proves whose they are, so it must come before the DEL that frees the lease.
-func (t Target) AddressRules() error {
+func (t Target) AddressRules(deadline time.Time) error {
 	held, err := t.leases()
-	return errors.Join(err, t.addressRules(held))
+	return errors.Join(err, t.addressRules(held, deadline))
 }
 
 func (t Target) leases() (map[hostlocal.Dir][]hostlocal.Lease, error) {
 	held := map[hostlocal.Dir][]hostlocal.Lease{}
-	var errs []error
-	for _, dir := range hostlocal.DirsOf(t.List) {
+	dirs, err := hostlocal.DirsOf(t.List)
+	errs := []error{err}
+	for _, dir := range dirs {
 		leases, err := dir.List()
 		if leases = slices.DeleteFunc(leases, func(l hostlocal.Lease) bool { return !t.owns(l) }); len(leases) > 0 {
 			held[dir] = leases
@@ -83,10 +83,7 @@ func (t Target) owns(l hostlocal.Lease) bool {
 
 // networks returns the names under which plugins may have filed their work.
 func (t Target) networks(held map[hostlocal.Dir][]hostlocal.Lease) []string {
-	var names []string
-	if t.List != nil {
-		names = append(t.List.Strings("name"), t.List.Name)
-	}
+	names := append(t.List.Strings("name"), t.List.Name)
 	for dir := range held {
 		names = append(names, dir.Network())
 	}
@@ -97,24 +94,19 @@ func (t Target) networks(held map[hostlocal.Dir][]hostlocal.Lease) []string {
 // Interface removes a link from the pod namespace at path, if there is one. A
 // physical device stays: the kernel returns it to the node with the namespace.
 func Interface(path, name string) error {
-	ns, err := podns.Open(path)
+	err := podns.Do(path, func() error { return removeLink(name, func(kind string) bool { return kind != "device" }) })
 	if errors.Is(err, podns.ErrGone) || errors.Is(err, podns.ErrOwn) {
 		return nil
 	}
-	if err != nil {
-		return err
-	}
-	defer ns.Close()
-	return ns.Do(func() error {
-		return removeLink(name, func(kind string) bool { return kind != "device" })
-	})
+	return err
 }
 
 // shapers removes the bandwidth plugin's ifb devices.
 func (t Target) shapers(networks []string) error {
 	var errs []error
 	for _, network := range networks {
-		errs = append(errs, removeLink(hashedName("bwp", network+t.ContainerID, 15), func(kind string) bool { return kind == "ifb" }))
+		name := utils.MustFormatHashWithPrefix(unix.IFNAMSIZ-1, "bwp", network+t.ContainerID)
+		errs = append(errs, removeLink(name, func(kind string) bool { return kind == "ifb" }))
 	}
 	return errors.Join(errs...)
 }
@@ -129,10 +121,4 @@ func removeLink(name string, mayRemove func(kind string) bool) error {
 		return nil
 	}
 	return fmt.Errorf("remove link %q: %w", name, err)
-}
-
-// hashedName is how the reference plugins name what they make.
-func hashedName(prefix, of string, length int) string {
-	sum := sha512.Sum512([]byte(of))
-	return (prefix + hex.EncodeToString(sum[:]))[:length]
 }

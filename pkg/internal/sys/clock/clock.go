@@ -60,3 +60,8 @@ func (c Clock) In(d time.Duration) Stamp {
 	s.Uptime += d
 	return s
 }
+
+// Within returns the earlier of deadline and d from now.
+func Within(d time.Duration, deadline time.Time) time.Time {
+	return time.Now().Add(min(d, time.Until(deadline)))
+}

@@ -6,9 +6,13 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/coreos/go-iptables/iptables"
 	"golang.org/x/sys/unix"
+
+	"github.com/cni-backstop/backstop/pkg/internal/sys/procs"
+	"github.com/cni-backstop/backstop/pkg/internal/sys/safefile"
 )
 
 // IPTables is the iptables or ip6tables program.
@@ -23,29 +27,36 @@ func FindIPTables(family Family, searchPath string) string {
 		name = "ip6tables"
 	}
 	for _, dir := range filepath.SplitList(searchPath) {
-		if path := filepath.Join(dir, name); filepath.IsAbs(path) && unix.Access(path, unix.X_OK) == nil {
+		if path := filepath.Join(dir, name); filepath.IsAbs(path) && !safefile.IsAbsent(unix.Access(path, unix.X_OK)) {
 			return path
 		}
 	}
 	return ""
 }
 
-// OpenIPTables runs the family's program in searchPath to learn its version.
-func OpenIPTables(family Family, searchPath string) (IPTables, error) {
-	const lockWaitSeconds = 5
+// WithIPTables gives use the family's program in searchPath, and kills that at the deadline.
+func WithIPTables(family Family, searchPath string, deadline time.Time, use func(IPTables) error) error {
 	path := FindIPTables(family, searchPath)
 	if path == "" {
-		return IPTables{}, fmt.Errorf("iptables has rules to remove, but its program is absent from PATH %q", searchPath)
+		return fmt.Errorf("iptables has rules to remove, but its program is absent from PATH %q", searchPath)
 	}
 	protocol := iptables.ProtocolIPv4
 	if family == IPv6 {
 		protocol = iptables.ProtocolIPv6
 	}
-	ipt, err := iptables.New(iptables.IPFamily(protocol), iptables.Path(path), iptables.Timeout(lockWaitSeconds))
+	err := procs.Within(deadline, func() error {
+		// Its own limit on waiting for the lock ends it even if this process is killed.
+		lockWait := max(1, int(time.Until(deadline).Seconds()))
+		ipt, err := iptables.New(iptables.IPFamily(protocol), iptables.Path(path), iptables.Timeout(lockWait))
+		if err != nil {
+			return err
+		}
+		return use(IPTables{ipt})
+	})
 	if err != nil {
-		return IPTables{}, fmt.Errorf("run %s: %w", path, err)
+		return fmt.Errorf("%s: %w", path, err)
 	}
-	return IPTables{ipt}, nil
+	return nil
 }
 
 // Rule is the arguments of an iptables rule that follow its chain.

@@ -55,12 +55,12 @@ func NFTRules(family Family, table, chain string) ([]NFTRule, error) {
 }
 
 // HasChain reports whether nftables has the chain.
-func HasChain(family Family, table, chain string) bool {
+func HasChain(family Family, table, chain string) (bool, error) {
 	request := newRequest(family, unix.NFT_MSG_GETCHAIN, 0)
 	request.AddData(nl.NewRtAttr(unix.NFTA_CHAIN_TABLE, nl.ZeroTerminated(table)))
 	request.AddData(nl.NewRtAttr(unix.NFTA_CHAIN_NAME, nl.ZeroTerminated(chain)))
 	_, err := request.Execute(unix.NETLINK_NETFILTER, 0)
-	return err == nil
+	return err == nil, unlessAbsent(err)
 }
 
 // DeleteNFT deletes rules and then chains of a table, in one transaction.
@@ -85,7 +85,6 @@ func DeleteNFT(family Family, name string, rules []NFTRule, chains ...string) er
 }
 
 func dumpRules(family Family, table, chain string) (messages [][]byte, err error) {
-	const tries = 10
 	for range tries {
 		request := newRequest(family, unix.NFT_MSG_GETRULE, unix.NLM_F_DUMP)
 		request.AddData(nl.NewRtAttr(unix.NFTA_RULE_TABLE, nl.ZeroTerminated(table)))
@@ -96,13 +95,17 @@ func dumpRules(family Family, table, chain string) (messages [][]byte, err error
 			break
 		}
 	}
+	return messages, unlessAbsent(err)
+}
+
+func unlessAbsent(err error) error {
 	// The last three are how a kernel without nftables answers.
 	for _, absent := range []error{unix.ENOENT, unix.EINVAL, unix.EPROTONOSUPPORT, unix.EOPNOTSUPP} {
 		if errors.Is(err, absent) {
-			return nil, nil
+			return nil
 		}
 	}
-	return messages, err
+	return err
 }
 
 func newRequest(family Family, message, flags int) *nl.NetlinkRequest {

@@ -4,6 +4,8 @@ package firewall
 import (
 	"bytes"
 	"encoding/binary"
+	"errors"
+	"fmt"
 	"slices"
 	"strings"
 	"unsafe"
@@ -24,25 +26,34 @@ const (
 	Bridge Family = unix.NFPROTO_BRIDGE
 )
 
+// tries bounds the readings of a table that others keep changing.
+const tries = 20
+
 // Peek returns the kernel's raw form of some chains of an iptables table, from
 // both back ends of iptables, and starts no process. The name of each chain
 // that exists, and each comment, stands in it with a NUL after it. It may hold
 // other chains too.
-func Peek(family Family, table string, chains ...string) []byte {
-	raw := legacyTable(family, table)
-	for _, chain := range chains {
-		if !HasChain(family, table, chain) {
-			continue
-		}
-		raw = append(append(raw, chain...), 0)
-		messages, _ := dumpRules(family, table, chain) // What cannot be seen counts as absent.
-		raw = append(raw, bytes.Join(messages, nil)...)
+func Peek(family Family, table string, chains ...string) ([]byte, error) {
+	raw, err := legacyTable(family, table)
+	if err != nil {
+		return nil, fmt.Errorf("read iptables-legacy's table %s: %w", table, err)
 	}
-	return raw
+	for _, chain := range chains {
+		exists, err := HasChain(family, table, chain)
+		if exists {
+			var messages [][]byte
+			messages, err = dumpRules(family, table, chain)
+			raw = slices.Concat(raw, []byte(chain+"\x00"), bytes.Join(messages, nil))
+		}
+		if err != nil {
+			return nil, fmt.Errorf("read chain %s of iptables' table %s: %w", chain, table, err)
+		}
+	}
+	return raw, nil
 }
 
 // legacyTable copies a table of iptables-legacy out of the kernel.
-func legacyTable(family Family, table string) []byte {
+func legacyTable(family Family, table string) ([]byte, error) {
 	// From ip_tables.h and ip6_tables.h, which agree.
 	const (
 		getInfo, getEntries     = 64, 65
@@ -54,35 +65,43 @@ func legacyTable(family Family, table string) []byte {
 		domain, level, loaded = unix.AF_INET6, unix.SOL_IPV6, "ip6_tables_names"
 	}
 	// Asking for a table that is not loaded would load it.
-	names, _ := safefile.Read("/proc/thread-self/net/" + loaded)
+	names, err := safefile.Read("/proc/thread-self/net/" + loaded)
+	if safefile.IsAbsent(err) {
+		return nil, nil
+	}
 	if !slices.Contains(strings.Fields(string(names)), table) {
-		return nil
+		return nil, err
 	}
 	socket, err := unix.Socket(domain, unix.SOCK_RAW|unix.SOCK_CLOEXEC, unix.IPPROTO_RAW)
 	if err != nil {
-		return nil
+		return nil, err
 	}
 	defer unix.Close(socket)
 
-	info := make([]byte, infoSize)
-	copy(info, table)
-	if !getsockopt(socket, level, getInfo, info) {
-		return nil
+	for try := 1; ; try++ {
+		info := make([]byte, infoSize)
+		copy(info, table)
+		if err := getsockopt(socket, level, getInfo, info); err != nil {
+			return nil, err
+		}
+		size := binary.NativeEndian.Uint32(info[sizeInInfo:])
+		entries := make([]byte, headerSize+size)
+		copy(entries, table)
+		binary.NativeEndian.PutUint32(entries[sizeInTable:], size)
+		// EAGAIN says that the table has changed its size between the two calls.
+		if err := getsockopt(socket, level, getEntries, entries); !errors.Is(err, unix.EAGAIN) || try == tries {
+			return entries, err
+		}
 	}
-	size := binary.NativeEndian.Uint32(info[sizeInInfo:])
-	entries := make([]byte, headerSize+size)
-	copy(entries, table)
-	binary.NativeEndian.PutUint32(entries[sizeInTable:], size)
-	if !getsockopt(socket, level, getEntries, entries) {
-		return nil
-	}
-	return entries
 }
 
 // getsockopt is the form, absent from x/sys, in which the buffer is also input.
-func getsockopt(socket, level, option int, buffer []byte) bool {
+func getsockopt(socket, level, option int, buffer []byte) error {
 	size := uint32(len(buffer))
 	_, _, errno := unix.Syscall6(unix.SYS_GETSOCKOPT, uintptr(socket), uintptr(level), uintptr(option),
 		uintptr(unsafe.Pointer(&buffer[0])), uintptr(unsafe.Pointer(&size)), 0)
-	return errno == 0
+	if errno != 0 {
+		return errno
+	}
+	return nil
 }

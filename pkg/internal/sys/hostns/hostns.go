@@ -62,3 +62,6 @@ func (id Identity) IsSameNode(other Identity) bool {
 	other.Mount = id.Mount
 	return id == other
 }
+
+// IsKnown is false if a part of id could not be read.
+func (id Identity) IsKnown() bool { return id.Mount != 0 && id.Network != 0 && id.RootIno != 0 }

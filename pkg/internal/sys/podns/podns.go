@@ -5,98 +5,78 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"runtime"
 
-	"github.com/vishvananda/netlink"
-	"github.com/vishvananda/netns"
+	"github.com/containernetworking/plugins/pkg/ns"
 	"golang.org/x/sys/unix"
+
+	"github.com/cni-backstop/backstop/pkg/internal/sys/safefile"
 )
 
-const ownPath = "/proc/thread-self/ns/net"
+// OwnPath is the calling thread's network namespace.
+const OwnPath = "/proc/thread-self/ns/net"
 
-// Errors of Open.
+// What a path may be instead of a pod's namespace. Any other error means "could not tell".
 var (
 	ErrGone = errors.New("no network namespace is there")
-	ErrOwn  = errors.New("it is the node's own network namespace")
+	// ErrNoPath is the ErrGone of a path at which not even a plain file is left.
+	ErrNoPath = fmt.Errorf("%w, nor any file", ErrGone)
+	ErrOwn    = errors.New("it is the node's own network namespace")
 )
 
-// Exists reports whether path is a namespace, not empty, absent or a plain file.
-func Exists(path string) bool {
-	var fs unix.Statfs_t
-	return unix.Statfs(path, &fs) == nil && fs.Type == unix.NSFS_MAGIC
-}
-
-// Namespace is an open network namespace other than the caller's.
-type Namespace struct {
-	fd, own int
-}
-
-// Open opens the namespace at path.
-func Open(path string) (*Namespace, error) {
-	if !Exists(path) {
-		return nil, fmt.Errorf("open %q: %w", path, ErrGone)
+// Probe returns nil if a namespace is at path.
+func Probe(path string) error {
+	err := ns.IsNSorErr(path)
+	switch {
+	case errors.As(err, &ns.NSPathNotExistErr{}):
+		return ErrNoPath
+	case errors.As(err, &ns.NSPathNotNSErr{}):
+		return ErrGone
 	}
-	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return nil, fmt.Errorf("open %q: %w", path, err)
-	}
-	n := &Namespace{fd: fd}
-	if n.own, err = unix.Open(ownPath, unix.O_RDONLY|unix.O_CLOEXEC, 0); err == nil && n.isOwn() {
-		err = ErrOwn
-	}
-	if err != nil {
-		n.Close()
-		return nil, fmt.Errorf("open %q: %w", path, err)
-	}
-	return n, nil
-}
-
-func (n *Namespace) isOwn() bool {
-	var pod, own unix.Stat_t
-	return unix.Fstat(n.fd, &pod) == nil && unix.Fstat(n.own, &own) == nil && pod.Dev == own.Dev && pod.Ino == own.Ino
-}
-
-// Close releases the namespace.
-func (n *Namespace) Close() {
-	_ = unix.Close(n.fd)
-	_ = unix.Close(n.own)
-}
-
-// FD returns the namespace's descriptor, valid until Close.
-func (n *Namespace) FD() int { return n.fd }
-
-// Netlink returns a connection into the namespace. The caller closes it.
-func (n *Namespace) Netlink() (*netlink.Handle, error) {
-	return netlink.NewHandleAt(netns.NsHandle(n.fd), unix.NETLINK_ROUTE)
-}
-
-// Do runs fn inside the namespace. fn must start no goroutine.
-func (n *Namespace) Do(fn func() error) error {
-	runtime.LockOSThread()
-	if err := unix.Setns(n.fd, unix.CLONE_NEWNET); err != nil {
-		runtime.UnlockOSThread()
-		return os.NewSyscallError("setns", err)
-	}
-	err := fn()
-	if back := unix.Setns(n.own, unix.CLONE_NEWNET); back != nil {
-		// Going on would apply the node's changes to the pod.
-		panic(fmt.Sprintf("cannot leave the pod's network namespace: %v", back))
-	}
-	runtime.UnlockOSThread()
 	return err
 }
 
-// HasLink reports whether the pod namespace at path has a link of that name.
-func HasLink(path, name string) bool {
-	n, err := Open(path)
-	if errors.Is(err, ErrOwn) {
-		return findLink(name) == nil
+// IsGone reports whether it is certain that no namespace is at path.
+func IsGone(path string) bool { return errors.Is(Probe(path), ErrGone) }
+
+// Open opens the namespace at path, unless it is the caller's own.
+func Open(path string) (ns.NetNS, error) {
+	if err := Probe(path); err != nil {
+		return nil, fmt.Errorf("open %q: %w", path, err)
 	}
+	pod, podErr := os.Stat(path)
+	own, ownErr := os.Stat(OwnPath)
+	err := errors.Join(podErr, ownErr)
+	switch {
+	case safefile.IsAbsent(podErr):
+		err = ErrNoPath
+	case err == nil && os.SameFile(pod, own):
+		err = ErrOwn
+	case err == nil:
+		return ns.GetNS(path)
+	}
+	return nil, fmt.Errorf("open %q: %w", path, err)
+}
+
+// Do runs work inside the pod's namespace at path. work must start no goroutine.
+func Do(path string, work func() error) error {
+	pod, err := Open(path)
 	if err != nil {
-		return false
+		return err
 	}
-	defer n.Close()
-	return n.Do(func() error { return findLink(name) }) == nil
+	defer func() { _ = pod.Close() }() // Nothing was written to it.
+	return pod.Do(func(ns.NetNS) error { return work() })
+}
+
+// HasLink reports whether the namespace at path has a link of that name.
+func HasLink(path, name string) (bool, error) {
+	err := Do(path, func() error { return findLink(name) })
+	if errors.Is(err, ErrOwn) {
+		err = findLink(name)
+	}
+	if errors.Is(err, ErrGone) || errors.Is(err, unix.ENODEV) {
+		return false, nil
+	}
+	return err == nil, err
 }
 
 // findLink asks by ioctl, which costs a fraction of a netlink request.

@@ -3,6 +3,7 @@ package procs
 
 import (
 	"bytes"
+	"fmt"
 	"os"
 	"slices"
 	"strconv"
@@ -22,6 +23,9 @@ type Group struct {
 	SID int         `json:"sid"`
 	At  clock.Stamp `json:"at"`
 }
+
+// tick is the unit in which /proc gives the start of a process.
+const tick = 10 * time.Millisecond
 
 type process struct {
 	pid, parent, group, sid int
@@ -59,6 +63,53 @@ func (g Group) lives(all []process) bool {
 	})
 }
 
+// Within bounds work that runs programs through a library which gives them no
+// deadline: from then on, it kills whatever work starts. work stays on the
+// caller's thread, and so in its namespaces.
+func Within(deadline time.Time, work func() error) error {
+	begun := clock.Clock{}.Now().Uptime
+	done := make(chan struct{})
+	defer close(done)
+	go func() {
+		for pause := time.Until(deadline); ; pause = 10 * time.Millisecond {
+			select {
+			case <-done:
+				return
+			case <-time.After(pause):
+				killWriters(begun)
+			}
+		}
+	}()
+	err := work()
+	if err != nil && time.Now().After(deadline) {
+		return fmt.Errorf("timed out and was killed: %w", err)
+	}
+	return err
+}
+
+// killWriters kills the processes, started since begun, whose output this one
+// reads. Those are what os/exec waits for, even once they have lost their parent.
+// Plugins lead groups of their own, and are spared.
+func killWriters(begun time.Duration) {
+	pipes := map[string]bool{}
+	fds, _ := safefile.List("/proc/self/fd")
+	for _, fd := range fds {
+		if pipe, _ := os.Readlink("/proc/self/fd/" + fd); strings.HasPrefix(pipe, "pipe:") && !slices.Contains([]string{"0", "1", "2"}, fd) {
+			pipes[pipe] = true
+		}
+	}
+	for _, p := range list() {
+		if p.pid == os.Getpid() || p.group != syscall.Getpgrp() || p.started+tick < begun {
+			continue
+		}
+		stdout, _ := os.Readlink(fmt.Sprintf("/proc/%d/fd/1", p.pid))
+		stderr, _ := os.Readlink(fmt.Sprintf("/proc/%d/fd/2", p.pid))
+		if pipes[stdout] || pipes[stderr] {
+			_ = syscall.Kill(p.pid, syscall.SIGKILL) // It may have ended.
+		}
+	}
+}
+
 // IsNested reports whether this program is among its own ancestors.
 func IsNested() bool {
 	const deepest = 64
@@ -86,7 +137,7 @@ func list() []process {
 
 // read parses /proc/PID/stat, in which the name may hold any character.
 func read(pid int) (process, bool) {
-	const startedField, tick = 19, 10 * time.Millisecond
+	const startedField = 19
 	data, err := safefile.Read("/proc/" + strconv.Itoa(pid) + "/stat")
 	from, to := bytes.IndexByte(data, '('), bytes.LastIndexByte(data, ')')
 	fields := strings.Fields(string(data[to+1:]))

@@ -3,6 +3,7 @@ package safefile
 import (
 	"fmt"
 	"os"
+	"path/filepath"
 	"syscall"
 )
 
@@ -19,4 +20,16 @@ func CheckPrivate(paths ...string) error {
 		}
 	}
 	return nil
+}
+
+// Below returns the path of a folder below root, which need not exist. It fails
+// if the way there leads through a link.
+func Below(root string, names ...string) (string, error) {
+	for _, name := range names {
+		root = filepath.Join(root, name)
+		if info, err := os.Lstat(root); err == nil && !info.IsDir() {
+			return "", fmt.Errorf("%s is not a folder: move it away", root)
+		}
+	}
+	return root, nil
 }

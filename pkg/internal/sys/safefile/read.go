@@ -5,6 +5,7 @@
 package safefile
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -36,15 +37,15 @@ func Open(path string, flag int, perm fs.FileMode) (*os.File, error) {
 	}
 }
 
-// Read returns a regular file of at most MaxSize bytes.
-func Read(path string) ([]byte, error) {
-	return ReadLimit(path, MaxSize)
-}
+// Read returns a regular file of at most MaxSize bytes. It never opens a FIFO
+// or a device, where the open itself could block or have an effect.
+func Read(path string) ([]byte, error) { return read(path, os.Stat, MaxSize) }
 
-// ReadLimit returns a regular file of at most limit bytes. It never opens a
-// FIFO or a device, where the open itself could block or have an effect.
-func ReadLimit(path string, limit int) ([]byte, error) {
-	info, err := os.Stat(path)
+// ReadOwn is Read for a file that a program wrote, which is never a link.
+func ReadOwn(path string, limit int) ([]byte, error) { return read(path, os.Lstat, limit) }
+
+func read(path string, stat func(string) (fs.FileInfo, error), limit int) ([]byte, error) {
+	info, err := stat(path)
 	if err != nil {
 		return nil, err
 	}
@@ -89,5 +90,22 @@ func List(dir string) ([]string, error) {
 
 // IsAbsent reports whether err says that nothing is at a path.
 func IsAbsent(err error) bool {
-	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR)
+	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) || errors.Is(err, syscall.ENAMETOOLONG)
+}
+
+// TrimBOM drops the byte-order mark with which some editors begin a file.
+func TrimBOM(data []byte) []byte { return bytes.TrimPrefix(data, []byte("\ufeff")) }
+
+// Version changes with every write to a file or a folder, in place or by rename.
+type Version struct {
+	Inode, Size, Modified, Changed int64
+}
+
+// VersionOf returns the version that info describes.
+func VersionOf(info fs.FileInfo) Version {
+	v := Version{Size: info.Size(), Modified: info.ModTime().UnixNano()}
+	if stat, ok := info.Sys().(*syscall.Stat_t); ok {
+		v.Inode, v.Changed = int64(stat.Ino), stat.Ctim.Nano()
+	}
+	return v
 }

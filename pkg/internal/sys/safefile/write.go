@@ -2,6 +2,7 @@ package safefile
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -66,17 +67,24 @@ func SyncDir(dir string) error {
 	return f.Sync()
 }
 
-// Create opens path for writing, readable by its owner alone, and makes its
-// folders if they are absent.
+// OpenOwn is Open for a file that a program wrote. It follows no link, and waits on no FIFO.
+func OpenOwn(path string, flag int) (*os.File, error) {
+	if info, err := os.Lstat(path); err == nil && !info.Mode().IsRegular() {
+		return nil, fmt.Errorf("%s is %w: remove it", path, ErrNotRegular)
+	}
+	return Open(path, flag|syscall.O_NOFOLLOW, 0o600)
+}
+
+// Create is OpenOwn, but makes the file and its folders, for their owner alone, if they are absent.
 func Create(path string, flag int) (*os.File, error) {
-	f, err := Open(path, flag|os.O_CREATE, 0o600)
+	f, err := OpenOwn(path, flag|os.O_CREATE)
 	if !errors.Is(err, fs.ErrNotExist) {
 		return f, err
 	}
 	if err := MakeDir(filepath.Dir(path)); err != nil {
 		return nil, err
 	}
-	return Open(path, flag|os.O_CREATE, 0o600)
+	return OpenOwn(path, flag|os.O_CREATE)
 }
 
 // MakeDir durably makes dir and its parents, for their owner alone.

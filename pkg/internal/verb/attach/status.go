@@ -1,17 +1,22 @@
 package attach
 
 import (
+	"cmp"
 	"errors"
 	"time"
 
+	"github.com/cni-backstop/backstop/pkg/internal/cni/chain"
 	"github.com/cni-backstop/backstop/pkg/internal/cni/cnierr"
 	"github.com/cni-backstop/backstop/pkg/internal/cni/conflist"
+	"github.com/cni-backstop/backstop/pkg/internal/judge/inventory"
+	"github.com/cni-backstop/backstop/pkg/internal/judge/policy"
 	"github.com/cni-backstop/backstop/pkg/internal/noun/bridge"
+	"github.com/cni-backstop/backstop/pkg/internal/noun/calllog"
 	"github.com/cni-backstop/backstop/pkg/internal/noun/provider"
+	"github.com/cni-backstop/backstop/pkg/internal/noun/settings"
 	"github.com/cni-backstop/backstop/pkg/internal/noun/state"
 	"github.com/cni-backstop/backstop/pkg/internal/sys/flock"
 	"github.com/cni-backstop/backstop/pkg/internal/sys/procs"
-	"github.com/cni-backstop/backstop/pkg/internal/verb/request"
 )
 
 // statusTimeout is short because containerd gives STATUS no deadline, and a
@@ -19,47 +24,56 @@ import (
 const statusTimeout = 2 * time.Second
 
 // Status is STATUS: it succeeds when some ADD could be served.
-func Status(r *request.Request) error {
+func Status(c *settings.Settings, s *state.Store, call chain.Call) (report calllog.Report, err error) {
 	deadline := time.Now().Add(statusTimeout)
-	p := provider.DiscoverPatiently(r.Config, r.Call.Dirs(), deadline)
-	r.Observe(p)
+	p := provider.DiscoverPatiently(c, call.Dirs(), deadline)
+	report.Warn(s.NoteAbsence(c.Network, p.State == provider.Missing))
 	switch p.State {
 	case provider.Complete:
-		r.Serving(state.ViaProvider, p.List.Name, "")
-		return forwardStatus(r, p, deadline)
+		report.Via, report.Network, report.Conf = string(state.ViaProvider), p.List.Name, p.List
+		return report, forwardStatus(s, c.Network, p, call, deadline)
 	case provider.Missing:
-		if err := Refusal(r); err != nil {
-			return cnierr.New(cnierr.NotAvailable, "%w; the bridge is refused: %w", p.Err, err)
+		inv := inventory.New(c, s)
+		absence, _ := observeAbsence(c.Network, s, inv) // A history that cannot be written fails the next check.
+		if err = policy.RefuseAll(c.Fallback, absence); err == nil {
+			b := bridge.For(s, c, chain.Getenv(call.Env, "PATH"))
+			err = cmp.Or(unrecordedError(cmp.Or(s.History().Err, s.CheckWritable())), b.CheckRoom(inv.MayLive, deadline))
 		}
-		lock, err := r.Store.Lock("status", flock.Now)
-		if lock.Unlock(); err != nil && !errors.Is(err, flock.ErrBusy) {
-			return cnierr.New(cnierr.NotAvailable, "%w", unrecordedError(err))
+		if err != nil {
+			return report, cnierr.New(cnierr.NotAvailable, "%w; the bridge is refused: %w", p.Err, err)
 		}
-		r.Serving(state.ViaFallback, bridge.NetworkName(r.Config.Network), p.Err.Error())
-		return nil
+		report.Via, report.Network, report.Reason = string(state.ViaFallback), bridge.NetworkName(c.Network), p.Err.Error()
+		return report, nil
 	default:
-		return cnierr.New(cnierr.NotAvailable, "%w", p.Err)
+		return report, cnierr.New(cnierr.NotAvailable, "%w", p.Err)
 	}
 }
 
+// observeAbsence keeps in the history what the inventory has learnt.
+func observeAbsence(network string, s *state.Store, inv *inventory.Inventory) (policy.Absence, error) {
+	absence, deadCache := inv.Absence()
+	return absence, s.UpdateProvider(network, func(h *state.ProviderHistory) {
+		h.Served, h.DeadCache = h.Served || absence.Pods == policy.Yes, deadCache
+	})
+}
+
 // forwardStatus forwards one STATUS at a time, which bounds a provider that calls back.
-func forwardStatus(r *request.Request, p *provider.Provider, deadline time.Time) error {
+func forwardStatus(s *state.Store, network string, p *provider.Provider, call chain.Call, deadline time.Time) error {
 	if !conflist.AtLeast(p.List.Version, "1.1.0") {
 		return nil
 	}
-	name := "status/" + r.Config.Network
-	lock, err := r.Store.Lock(name, flock.Now)
+	name := "status/" + network
+	lock, err := s.Lock(name, flock.Now)
 	if err != nil && procs.IsNested() {
 		return cnierr.New(cnierr.NotAvailable, "%w", provider.LoopError(p.String()))
 	}
 	if errors.Is(err, flock.ErrBusy) {
-		if lock, err = r.Store.Lock(name, deadline); err != nil {
+		if lock, err = s.Lock(name, deadline); err != nil {
 			return cnierr.New(cnierr.NotAvailable, "%s has not answered an earlier STATUS", p)
 		}
 	}
 	defer lock.Unlock()
-	err = r.ProviderFailed(p.List, r.Runner(nil).Each(p.Chain(), r.Call, nil, deadline))
-	if err == nil {
+	if err = p.Chain().Each(call, nil, deadline); err == nil {
 		return nil
 	}
 	if code := cnierr.Wire(err).Code; code == cnierr.NotAvailable || code == cnierr.LimitedConnectivity {

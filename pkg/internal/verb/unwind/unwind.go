@@ -1,0 +1,185 @@
+// Package unwind takes one attachment apart: each plugin's DEL, last first,
+// and then Backstop's own part. DEL, a rollback and a replay all do this.
+package unwind
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/cni-backstop/backstop/pkg/internal/cni/chain"
+	"github.com/cni-backstop/backstop/pkg/internal/cni/conflist"
+	"github.com/cni-backstop/backstop/pkg/internal/judge/policy"
+	"github.com/cni-backstop/backstop/pkg/internal/noun/bridge"
+	"github.com/cni-backstop/backstop/pkg/internal/noun/calllog"
+	"github.com/cni-backstop/backstop/pkg/internal/noun/provider"
+	"github.com/cni-backstop/backstop/pkg/internal/noun/retain"
+	"github.com/cni-backstop/backstop/pkg/internal/noun/state"
+	"github.com/cni-backstop/backstop/pkg/internal/noun/sweep"
+	"github.com/cni-backstop/backstop/pkg/internal/sys/clock"
+	"github.com/cni-backstop/backstop/pkg/internal/sys/procs"
+)
+
+// Teardown is one attempt on one attachment, whose lock the caller holds.
+type Teardown struct {
+	Record *state.Record
+	List   *conflist.List
+	// Call and Prev are what the plugins get.
+	Call chain.Call
+	Prev func() *chain.Result
+	// Done has the plugins whose DEL is not needed, or has succeeded.
+	Done []int
+	// NeedsSweep is set from the start, or by the first step that goes wrong,
+	// and cleared by a sweep that succeeds.
+	NeedsSweep bool
+	// Swept says that a sweep ran, and Reasons why something is owed.
+	Swept   bool
+	Reasons []string
+	calllog.Warnings
+
+	store  *state.Store
+	copies retain.Copies
+}
+
+// New prepares the teardown of rec.
+func New(s *state.Store, rec *state.Record, call chain.Call) *Teardown {
+	call.Verb, call.Started = chain.Del, s.Tracker(rec)
+	list, listErr := rec.List()
+	copies, err := retain.Open(s, rec.Retained)
+	t := &Teardown{Record: rec, List: list, Call: call, Prev: rec.ParsedResult, NeedsSweep: listErr != nil, store: s, copies: copies}
+	if t.Warn(err); listErr != nil { // The sweep needs no more than the name.
+		t.Warn(fmt.Errorf("the recorded conf is damaged, so no plugin gets DEL: %w", listErr))
+	}
+	return t
+}
+
+// Pending returns the plugins that still need DEL, last first.
+func (t *Teardown) Pending() (plugins []int) {
+	for i := range slices.Backward(t.List.Plugins) {
+		if !slices.Contains(t.Done, i) {
+			plugins = append(plugins, i)
+		}
+	}
+	return plugins
+}
+
+// CanRun reports whether some pending plugin may have a binary.
+func (t *Teardown) CanRun() bool {
+	return slices.ContainsFunc(t.Pending(), func(i int) bool {
+		name := t.List.Plugins[i].Type
+		_, err := provider.FindBinary(name, t.Call.Dirs())
+		return err == nil || errors.Is(err, provider.ErrUnreadable) || slices.Contains(t.copies.Names, name)
+	})
+}
+
+// IsFinished reports whether nothing is owed.
+func (t *Teardown) IsFinished() bool { return len(t.Pending()) == 0 && !t.NeedsSweep }
+
+// Reason says why something is owed.
+func (t *Teardown) Reason() string { return strings.Join(t.Reasons, "; ") }
+
+// RunPlugins gives each pending plugin its DEL. It returns the error that
+// stopped it, which none does after patientUntil.
+func (t *Teardown) RunPlugins(patientUntil, deadline time.Time) error {
+	t.EndLeftovers()
+	pending := t.Pending()
+	for n, i := range pending {
+		isPatient := func() bool { return time.Now().Before(patientUntil) }
+		if i == 0 && t.NeedsSweep && t.Record.Via == state.ViaProvider {
+			t.Warn(t.target().AddressRules(clock.Within(time.Until(deadline)/4, deadline)))
+		}
+		until := time.Now().Add(policy.Share(time.Until(deadline), len(pending)-n, isPatient()))
+		err := t.run(i, false, until)
+		step := policy.AfterPlugin(err, len(t.copies.Names) > 0, isPatient())
+		if step == policy.RunCopy {
+			// A plugin that ran and missed its helper may have forgotten the pod, and now find nothing to do.
+			t.NeedsSweep = t.NeedsSweep || chain.KindOf(err) == chain.CalleeMissing
+			err = t.run(i, true, until)
+			step = policy.AfterPlugin(err, false, isPatient())
+		}
+		if step == policy.NextPlugin {
+			t.Done = append(t.Done, i)
+			continue
+		}
+		t.NeedsSweep, t.Reasons = true, append(t.Reasons, t.List.Plugins[i].Type+": "+t.List.Redact(err.Error()))
+		if t.EndLeftovers(); step == policy.Stop {
+			return err
+		}
+	}
+	return nil
+}
+
+// run runs plugin i. The retained folder heads CNI_PATH only if the copy is to
+// run, or has a binary that is no longer installed. Until then the provider
+// sees no trace of Backstop.
+func (t *Teardown) run(i int, useCopy bool, deadline time.Time) error {
+	call, dirs := t.Call, t.Call.Dirs()
+	if useCopy || slices.ContainsFunc(t.copies.Names, func(name string) bool {
+		_, err := provider.FindBinary(name, dirs)
+		return err != nil
+	}) {
+		call.Path = strings.Join(append([]string{t.copies.Dir}, dirs...), ":")
+	}
+	if useCopy {
+		dirs = call.Dirs()
+	}
+	binary, err := provider.FindBinary(t.List.Plugins[i].Type, dirs)
+	if err != nil {
+		return chain.Unrunnable(err)
+	}
+	_, err = chain.Run(binary.Path, call, func() []byte {
+		var prev json.RawMessage
+		if conflist.AtLeast(t.List.Version, "0.4.0") {
+			prev, _ = t.Prev().ForPlugin(t.List.Version) // DEL must work without one.
+		}
+		return call.Stdin(t.List, i, chain.Prev(prev))
+	}, deadline)
+	return err
+}
+
+// EndLeftovers kills what is still running of the plugins that were started for the record.
+func (t *Teardown) EndLeftovers() {
+	procs.End(t.Record.Groups, t.store.Clock)
+	t.Record.Groups = nil
+}
+
+// Finish does Backstop's own part, after the plugins: it takes a pod off the
+// bridge, removes that if it is idle, and sweeps if that is needed.
+func (t *Teardown) Finish(deadline time.Time) {
+	// Even a late call must get a moment for a lock, or the lease would stay.
+	deadline = time.Now().Add(max(time.Second, time.Until(deadline)))
+	rec := t.Record
+	var err error
+	if t.NeedsSweep && (rec.Via == state.ViaProvider || rec.Conf != nil) {
+		err, t.Swept = t.target().Run(deadline), true
+	}
+	if rec.Via == state.ViaFallback {
+		b := bridge.Of(t.store, rec, chain.Getenv(t.Call.Env, "PATH"))
+		err = errors.Join(err, b.Detach(rec.Key, rec.ParsedResult().Addresses(), deadline), b.RemoveIfIdle(deadline))
+	}
+	if t.NeedsSweep = err != nil; t.NeedsSweep {
+		t.Reasons = append(t.Reasons, err.Error())
+	}
+}
+
+func (t *Teardown) target() sweep.Target {
+	target := sweep.Target{
+		Owner: t.Record.Owner(), List: t.List,
+		HasSibling: t.store.MayHaveSibling(t.Record.Key), Path: chain.Getenv(t.Call.Env, "PATH"),
+	}
+	if !t.Record.ForeignLink {
+		target.NetNS = t.Call.NetNS
+	}
+	return target
+}
+
+// Discard drops a record or a debt, and its hold on retained binaries.
+func Discard(s *state.Store, rec *state.Record) error {
+	if err := rec.Remove(); err != nil {
+		return err
+	}
+	return retain.HoldOf(rec).Release(s)
+}
