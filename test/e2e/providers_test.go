@@ -39,6 +39,7 @@ func providerScenarios() []scenario {
 		return func(s *site) { providerLifecycle(s, set(s)) }
 	}
 	scenarios := []scenario{
+		{name: "cilium", run: of(cilium)},
 		{name: "whereabouts", run: of(whereabouts)},
 		{name: "flannel", run: of(flannel), on: everyRuntime},
 	}
