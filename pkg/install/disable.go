@@ -58,11 +58,15 @@ func Disable(l *Layout, opts SwitchOptions) (*Result, error) {
 	if err := awaitUnloaded(u.Layout, len(left.Changes) > 0); err != nil {
 		return nil, fmt.Errorf("the conf is set aside, but %w", err)
 	}
-	late, err := execute(u.Layout, false, u.planHandingBack)
-	if err != nil {
-		return nil, fmt.Errorf("the conf is set aside, but its pods are not handed back: %w", err)
+	err = awaitCalls(u.Layout)
+	late, handErr := execute(u.Layout, false, u.planHandingBack)
+	if handErr == nil {
+		result.add(late)
 	}
-	return result.add(late), nil
+	if err = errors.Join(err, handErr); err != nil {
+		result.Notes = append(result.Notes, fmt.Sprintf("Not every pod is handed back to the provider; disable again to retry: %v", err))
+	}
+	return result, nil
 }
 
 func (u *uninstaller) planDisabling() (*plan, error) {
@@ -90,15 +94,13 @@ func (u *uninstaller) planDisabling() (*plan, error) {
 			"Run 'backstopctl disable' again once they are gone, or the provider works.", next.provider.Err, standIn)
 	} else {
 		next.plan(p, pods)
+		pods.planHandBack(p, next)
+		u.noteDisabled(p, pods, next)
 	}
 	for _, path := range u.ownConfs() {
 		if path != standIn && path != u.ParkedConf() {
 			p.remove(path)
 		}
-	}
-	if standIn == "" {
-		pods.planHandBack(p)
-		u.noteDisabled(p, pods, next)
 	}
 	return p, nil
 }

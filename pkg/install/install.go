@@ -94,7 +94,11 @@ func (in *installer) run() (*Result, error) {
 		network, err := in.Runtime.Network()
 		in.wasReady = err == nil && network.Complaint == ""
 	}
-	return execute(in.Layout, in.opts.DryRun, in.plan)
+	result, err := execute(in.Layout, in.opts.DryRun, in.plan)
+	if err == nil {
+		in.protect(result)
+	}
+	return result, err
 }
 
 func (in *installer) open() (err error) {
@@ -151,8 +155,10 @@ func (in *installer) plan() (*plan, error) {
 		}
 	}
 	if !in.isInPath() && !in.parks() && in.Root == "" && in.Reads(in.Runtime.Settings) {
-		pods, _ := readPods(in.Layout, true) // With an error there are none to take back.
-		pods.planTakeBack(p)
+		if pods, err := readPods(in.Layout, false); err == nil {
+			pods.planTakeBack(p)
+			pods.planCachePruning(p)
+		}
 	}
 	if in.warn(p); in.parks() && !in.opts.Disabled {
 		p.note("Backstop stays disabled until 'backstopctl enable'.")
@@ -163,6 +169,9 @@ func (in *installer) plan() (*plan, error) {
 // release sees to the pods that started while a conf that is now undone was loaded.
 func (in *installer) release() error {
 	if err := awaitUnloaded(in.Layout, in.Reads(in.Runtime.Settings)); err != nil {
+		return err
+	}
+	if err := awaitCalls(in.Layout); err != nil {
 		return err
 	}
 	u := &uninstaller{Layout: in.Layout, hints: in.hints}
@@ -177,7 +186,7 @@ func (in *installer) release() error {
 	if err != nil {
 		return err
 	}
-	if pods.live() > 0 || len(pods.cached) > 0 || pods.debts > 0 {
+	if pods.needed(pods.onProvider) > 0 || pods.debts > 0 {
 		return errors.New("pods still need it; run 'backstopctl uninstall' once they are gone")
 	}
 	if p = (&plan{root: in.Root}); !in.hadState {

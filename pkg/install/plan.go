@@ -77,7 +77,7 @@ type step struct {
 	mode    fs.FileMode
 	// prove judges the new file before it takes its name. It may be nil.
 	prove func(path string) error
-	// do is set for a change to the kernel, not to a file.
+	// do is set for a change that is not simply to one file.
 	do func() error
 }
 
@@ -111,6 +111,11 @@ func (p *plan) remove(path string) {
 	if _, err := os.Lstat(p.entry(path)); err == nil {
 		p.steps = append(p.steps, step{Change: Change{Remove, p.entry(path)}})
 	}
+}
+
+// do plans a change that is more than one file, and is not undone. path is this machine's.
+func (p *plan) do(action Action, path string, change func() error) {
+	p.steps = append(p.steps, step{Change: Change{action, path}, do: change})
 }
 
 // removeLeftovers plans to remove what a killed write of path may have left.

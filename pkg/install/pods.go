@@ -1,10 +1,11 @@
 package install
 
 import (
+	"bytes"
 	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -26,6 +27,8 @@ type pods struct {
 	inventory *inventory.Inventory
 	// cached has the entries of the runtime's cache that name Backstop.
 	cached []*rtcache.Entry
+	// released has the paths of those that a plan takes away.
+	released map[string]bool
 
 	onBridge, onProvider []*state.Record
 	// gone has the attachments whose interface no longer exists.
@@ -36,8 +39,9 @@ type pods struct {
 // readPods returns a usable value even with an error. While Backstop is inPath
 // it sees every DEL, so a provider's pod that has lost only its interface awaits one.
 func readPods(l *layout.Layout, inPath bool) (*pods, error) {
-	p := &pods{Layout: l, stateDir: l.Config.StateDir}
-	paths, cacheErr := rtcache.Paths(l.Root.Path(rtcache.Dir), l.Root.Path(rtcache.DockerDir))
+	p := &pods{Layout: l, stateDir: l.Config.StateDir, released: map[string]bool{}}
+	cacheDirs := []string{l.Root.Path(rtcache.Dir), l.Root.Path(rtcache.DockerDir)}
+	paths, cacheErr := rtcache.Paths(cacheDirs...)
 	for _, path := range paths {
 		if entry, _ := rtcache.Load(path); entry != nil { // The inventory tells of one that cannot be read.
 			if c, _ := settings.FromList(entry.List); c != nil {
@@ -49,7 +53,7 @@ func readPods(l *layout.Layout, inPath bool) (*pods, error) {
 	}
 	p.store = state.Open(l.Root.Path(p.stateDir))
 	p.inventory = inventory.New(l.Config, p.store)
-	p.inventory.CacheDirs = []string{l.Root.Path(rtcache.Dir), l.Root.Path(rtcache.DockerDir)}
+	p.inventory.CacheDirs = cacheDirs
 	all, err := p.inventory.All()
 	debts, debtsErr := p.store.DebtPaths()
 	all = slices.DeleteFunc(slices.Clone(all), func(a *inventory.Attachment) bool { return !a.IsRecorded && a.RecordErr == nil })
@@ -75,8 +79,11 @@ func readPods(l *layout.Layout, inPath bool) (*pods, error) {
 func (p *pods) sort(a *inventory.Attachment, inPath bool) {
 	r := a.Record
 	hasLink := policy.AnswerOf(podns.HasLink(r.NetNS, r.IfName)) != policy.No
+	if r.State == state.Intent && a.MayLive() != policy.No {
+		hasLink = true // Its ADD may be about to make one.
+	}
 	switch {
-	case p.Installed && r.Via == state.ViaProvider && (!p.store.IsOfThisBoot(r) || a.Life == inventory.Owed):
+	case p.Installed && r.Via == state.ViaProvider && (!p.store.IsOfThisBoot(r) || a.Life == inventory.Owed || inPath && a.Life == inventory.Dead):
 		p.debts++
 	case inPath && r.Via == state.ViaProvider && !podns.IsGone(r.NetNS):
 		p.onProvider = append(p.onProvider, r)
@@ -115,51 +122,37 @@ func listPods(names []string) string {
 	return count(len(names), "pod") + " (" + shown + ")"
 }
 
-// planHandBack gives the runtime the cache entries that it would have written
-// had it called the provider itself. Some providers clean up from the result in them.
-func (p *pods) planHandBack(plan *plan) {
-	if p.Runtime.Name == CRIO {
-		return // It would run DEL for both entries.
-	}
-	for _, r := range p.onProvider {
-		i := slices.IndexFunc(p.cached, func(e *rtcache.Entry) bool { return keyOf(e) == r.Key })
-		if i < 0 || r.Result == nil {
-			continue
+func (p *pods) live() int { return len(p.onBridge) + len(p.onProvider) }
+
+// awaitCalls lets the calls that are under way finish, and the runtime cache their results.
+func awaitCalls(l *layout.Layout) error {
+	err := await(loadPatience, func() error {
+		if l.Root == "" && isRunning(l.Plugin) {
+			return errors.New("a call to the plugin is under way")
 		}
-		entry := *p.cached[i]
-		entry.NetworkName, entry.Config, entry.Result = r.Provider, r.Conf, r.Result
-		data, _ := json.Marshal(entry) // Every part of it was parsed from JSON.
-		plan.put(handedBack(r), text(data), secretMode, nil)
-	}
-}
-
-// planTakeBack undoes planHandBack when Backstop returns. Its DEL works from its
-// record, and would leave those entries to pass for live pods.
-func (p *pods) planTakeBack(plan *plan) {
-	for _, r := range p.onProvider {
-		if r.Provider != r.Network {
-			plan.remove(handedBack(r))
+		return nil
+	})
+	_ = await(readyPatience, func() error { // A pod that stays without an entry keeps the plugin.
+		p, _ := readPods(l, false)
+		if slices.ContainsFunc(p.onProvider, func(r *state.Record) bool { return p.entryOf(r) == nil && r.CacheEntry == "" }) {
+			return errors.New("not cached")
 		}
-	}
+		return nil
+	})
+	return err
 }
 
-func handedBack(r *state.Record) string {
-	return filepath.Join(rtcache.Dir, filepath.Base(rtcache.FileName(r.Provider, r.ContainerID, r.IfName)))
+func isRunning(program string) bool {
+	want, err := os.Stat(program)
+	exes, _ := filepath.Glob("/proc/[0-9]*/exe")
+	return err == nil && slices.ContainsFunc(exes, func(exe string) bool {
+		info, err := os.Stat(exe)
+		return err == nil && os.SameFile(info, want) && hasCNICommand(filepath.Dir(exe))
+	})
 }
 
-func keyOf(e *rtcache.Entry) state.Key {
-	return state.Key{ContainerID: e.ContainerID, IfName: e.IfName}
-}
-
-// planCachePruning removes the entries that containerd leaves when it deletes a
-// pod under another conf, and returns how many others name Backstop.
-func (p *pods) planCachePruning(plan *plan) (remaining int) {
-	for _, entry := range p.cached {
-		if p.Runtime.Name == Containerd && slices.Contains(p.gone, keyOf(entry)) {
-			plan.remove(filepath.Join(rtcache.Dir, filepath.Base(entry.Path)))
-		} else {
-			remaining++
-		}
-	}
-	return remaining
+// hasCNICommand tells a call from the other uses of a multi-call binary.
+func hasCNICommand(proc string) bool {
+	environ, _ := os.ReadFile(proc + "/environ") // It has just ended.
+	return bytes.Contains(environ, []byte("CNI_COMMAND=ADD\x00")) || bytes.Contains(environ, []byte("CNI_COMMAND=DEL\x00"))
 }

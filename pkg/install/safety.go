@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/cni-backstop/backstop/pkg/internal/cni/conflist"
+	"github.com/cni-backstop/backstop/pkg/internal/cni/rtcache"
 	"github.com/cni-backstop/backstop/pkg/internal/ctl/layout"
 	"github.com/cni-backstop/backstop/pkg/internal/ctl/runtimeconf"
 )
@@ -106,6 +107,9 @@ func (in *installer) warn(p *plan) {
 		if !in.Root.Same(dir, in.RuntimeConfDir()) {
 			p.note("A runtime handler of containerd's has its own cni_conf_dir, %s. Its pods do not pass through Backstop.", dir)
 		}
+	}
+	if rt.CacheDir != "" && rt.CacheDir != rtcache.DockerDir && rt.CacheDir != rtcache.Dir {
+		p.note("%s keeps its cache in %s, where Backstop does not look: pods that already run are not protected.", rt.Name, rt.CacheDir)
 	}
 	if in.IsPrivate() {
 		return

@@ -8,6 +8,7 @@ import (
 
 	"github.com/cni-backstop/backstop/pkg/internal/ctl/layout"
 	"github.com/cni-backstop/backstop/pkg/internal/noun/provider"
+	"github.com/cni-backstop/backstop/pkg/internal/noun/state"
 )
 
 const (
@@ -39,6 +40,11 @@ func findSuccessor(l *layout.Layout) successor {
 // isRead reports whether the runtime reads a private folder, now or after a restart.
 func (s successor) isRead() bool {
 	return s.IsPrivate() && (s.Reads(s.Runtime.Settings) || s.Reads(s.Runtime.Next))
+}
+
+// serves reports whether the runtime can delete the pod with no part of Backstop.
+func (s successor) serves(r *state.Record) bool {
+	return s.provider.State == provider.Complete && r.Provider == s.provider.List.Name && !provider.CallsBackstop(s.Config, s.provider.List)
 }
 
 // objections names the provider's pods that only Backstop can still delete.

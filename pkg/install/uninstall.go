@@ -37,7 +37,9 @@ func Uninstall(l *Layout, opts UninstallOptions) (*Result, error) {
 		return nil, err
 	}
 	if !opts.DryRun && u.otherUser() == "" {
-		u.stillLoaded = awaitUnloaded(u.Layout, len(left.Changes) > 0)
+		if u.inUse = awaitUnloaded(u.Layout, len(left.Changes) > 0); u.inUse == nil {
+			u.inUse = awaitCalls(u.Layout)
+		}
 	}
 	rest, err := execute(u.Layout, opts.DryRun, u.planCleaning)
 	if err != nil {
@@ -51,7 +53,8 @@ type uninstaller struct {
 	hints Hints
 	opts  UninstallOptions
 
-	stillLoaded error
+	// inUse says why the runtime may still call the plugin.
+	inUse error
 }
 
 // ownConfs lists the confs that Install has written. A move to the private
@@ -95,10 +98,10 @@ func (u *uninstaller) planLeaving() (*plan, error) {
 	p.notes = objections
 	p.remove(restoreMarker(u.Layout))
 	next.plan(p, pods)
+	pods.planHandBack(p, next) // While the conf is there, Backstop deletes such a pod as an older one.
 	for _, path := range confs {
 		p.remove(path)
 	}
-	pods.planHandBack(p)
 	return p, nil
 }
 
@@ -107,10 +110,10 @@ func (u *uninstaller) planHandingBack() (*plan, error) {
 	p := &plan{root: u.Root}
 	pods, err := readPods(u.Layout, false)
 	if err != nil {
-		p.note("Pods are not handed back to the provider: %v", err)
-		return p, nil
+		return nil, err
 	}
-	pods.planHandBack(p)
+	pods.planHandBack(p, findSuccessor(u.Layout))
+	pods.planCachePruning(p)
 	return p, nil
 }
 
@@ -152,8 +155,8 @@ func (u *uninstaller) planCleaning() (*plan, error) {
 	p.removeLeftovers(u.ParkedConf())
 	p.tidy = append(p.tidy, filepath.Dir(u.ParkedConf()))
 	u.planPrivateRemoval(p)
-	if u.stillLoaded != nil {
-		p.hold("The plugin and its state stay, until you uninstall again: %v", u.stillLoaded)
+	if u.inUse != nil {
+		p.hold("The plugin and its state stay, until you uninstall again: %v", u.inUse)
 		return p, nil
 	}
 	if user := u.otherUser(); user != "" {
@@ -166,15 +169,14 @@ func (u *uninstaller) planCleaning() (*plan, error) {
 		p.hold("The plugin and its state stay: %v", err)
 		return p, nil
 	}
-	if !u.opts.DryRun {
-		pods.planHandBack(p) // For pods that started while the runtime still had the conf.
-	}
+	kept := pods.planHandBack(p, findSuccessor(u.Layout)) // For pods that started while the runtime still had the conf.
 	pods.planBridgeRemoval(p)
-	if cached := pods.planCachePruning(p); cached > 0 {
-		p.hold("The plugin and its state stay while the runtime's cache names them, for %s. Uninstall again once those are deleted.", count(cached, "pod"))
+	pods.planCachePruning(p)
+	if n := pods.needed(kept); n > 0 {
+		p.hold("The plugin and its state stay for %s. Uninstall again once those are deleted.", count(n, "pod"))
 		return p, nil
 	}
-	if pods.debts > 0 || len(pods.onBridge) > 0 {
+	if pods.debts > 0 {
 		p.hold("The plugin and %s stay, for what is not yet cleaned up. Install again to let Backstop finish it.", pods.store.Dir)
 		return p, nil
 	}
@@ -211,8 +213,6 @@ func (u *uninstaller) adopter() string {
 	}
 	return ""
 }
-
-func (p *pods) live() int { return len(p.onBridge) + len(p.onProvider) }
 
 func count(n int, noun string) string {
 	if n == 1 {

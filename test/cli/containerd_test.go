@@ -75,11 +75,9 @@ func TestInstallFreesAPodThatContainerdCannotStop(t *testing.T) {
 func TestContainerdDeletesAPodAfterUninstall(t *testing.T) {
 	n, pod := startWithPod(t, true)
 	n.Run(t, ctl, "uninstall")
-	n.AwaitNetwork(t, "acme-net")
 	if err := n.StopSandbox(pod); err != nil {
 		t.Fatal(err)
 	}
-	n.Run(t, ctl, "uninstall")
 	if left := leftovers(t, n) + n.Run(t, "find", "/opt/cni", "/etc/cni", "/var/lib/cni", "-name", "*backstop*"); left != "" {
 		t.Errorf("left on the node:\n%s", left)
 	}
@@ -217,4 +215,7 @@ func TestContainerdDeletesAPodWhileBackstopIsDisabled(t *testing.T) {
 	}
 	n.Run(t, ctl, "enable")
 	podGoesThrough(t, n, "again")
+	if left := leftovers(t, n); left != "" {
+		t.Errorf("left on the node:\n%s", left)
+	}
 }

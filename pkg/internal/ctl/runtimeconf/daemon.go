@@ -108,3 +108,11 @@ func (r Runtime) IsInSight() bool { return r.daemon.proc != "" }
 
 // Runs reports whether the runtime's daemon is up, whether or not it could be Asked.
 func (r Runtime) Runs() bool { return r.daemon.runs }
+
+// Environ is the environment that the runtime gives its plugins, or else this process's.
+func (r Runtime) Environ() []string {
+	if r.daemon.env == nil {
+		return os.Environ()
+	}
+	return r.daemon.env
+}

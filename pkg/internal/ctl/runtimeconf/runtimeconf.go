@@ -89,7 +89,7 @@ type Runtime struct {
 	Next Settings
 	// OthersNetwork is CRI-O's default network as it would be without Backstop's drop-ins.
 	OthersNetwork string
-	// CacheDir is set where libcni's cache is not in its usual place.
+	// CacheDir is cri-dockerd's, which a flag can move.
 	CacheDir string
 	// HandlerConfDirs are the folders of containerd's runtime handlers that have their own.
 	HandlerConfDirs []string

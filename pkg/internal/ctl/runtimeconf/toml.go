@@ -1,7 +1,6 @@
 package runtimeconf
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"strings"
@@ -23,7 +22,7 @@ func readTOML(root rootfs.Root, path string, into any) error {
 // decodeTOML reads twice, to tell bad syntax from a value of the wrong type.
 // The library words the second in Go's types, which mean nothing to an operator.
 func decodeTOML(name string, data []byte, into any) error {
-	data = bytes.TrimPrefix(data, []byte("\ufeff"))
+	data = safefile.TrimBOM(data)
 	if err := toml.Unmarshal(data, new(any)); err != nil {
 		place, _ := locate(name, data, err)
 		return fmt.Errorf("%s: %s", place, strings.TrimPrefix(err.Error(), "toml: "))
