@@ -41,6 +41,9 @@ func Disable(l *Layout, opts SwitchOptions) (*Result, error) {
 	if filepath.Base(u.Conflist) != settings.FileName {
 		return nil, fmt.Errorf("%s is not the installer's file: take Backstop out of it, or out of the template that it comes from", u.Conflist)
 	}
+	if objections := u.adopterObjections(); objections != nil {
+		return nil, errors.New("no pod would start without Backstop: " + objections[0])
+	}
 	result, err := u.unpin("disable")
 	if err != nil {
 		return nil, err
@@ -109,8 +112,8 @@ func (u *uninstaller) noteDisabled(p *plan, pods *pods, next successor) {
 	if len(pods.onBridge) > 0 {
 		p.note("%s on the bridge can be deleted. Their addresses and rules are freed after 'backstopctl enable', or by uninstall.", count(len(pods.onBridge), "pod"))
 	}
-	if conf := u.adopter(); conf != "" {
-		p.note("%s has adopted Backstop's conf. Restart the pod that writes it, so that it takes the provider's.", conf)
+	if conf, _ := u.adopter(); conf != "" {
+		p.note("%s has a copy of Backstop's conf, and goes on calling it. Restart the pod that writes it, so that it takes the provider's.", conf)
 	}
 	if next.isRead() {
 		p.note("The runtime reads only %s, where a change of the provider's conf arrives when you run 'backstopctl disable' again.", u.RuntimeConfDir())

@@ -91,7 +91,7 @@ func (u *uninstaller) planLeaving() (*plan, error) {
 		return nil, fmt.Errorf("%w\nNothing was changed. --force uninstalls all the same", err)
 	}
 	next := findSuccessor(u.Layout)
-	objections := slices.Concat(pods.objections(), next.objections(pods))
+	objections := slices.Concat(pods.objections(), next.objections(pods), u.adopterObjections())
 	if len(objections) > 0 && !u.opts.Force {
 		return nil, fmt.Errorf("the node still needs Backstop:\n%s\nNothing was changed. --force uninstalls all the same", strings.Join(objections, "\n"))
 	}
@@ -159,6 +159,10 @@ func (u *uninstaller) planCleaning() (*plan, error) {
 		p.hold("The plugin and its state stay, until you uninstall again: %v", u.inUse)
 		return p, nil
 	}
+	if path, needsFile := u.adopter(); path != "" && !needsFile {
+		p.hold("%s has a copy of Backstop's conf, so the plugin and its state stay. Restart the pod that writes it, and uninstall again.", path)
+		return p, nil
+	}
 	if user := u.otherUser(); user != "" {
 		p.hold("%s names Backstop, so the plugin and its state stay. Take Backstop out of that file, and uninstall again.", user)
 		return p, nil
@@ -202,16 +206,25 @@ func (u *uninstaller) otherUser() string {
 }
 
 // adopter returns a provider's conf that has taken Backstop's for its delegate, or "".
-func (u *uninstaller) adopter() string {
+// Thin Multus holds a copy. Thick Multus only names the file, and fails without it.
+func (u *uninstaller) adopter() (path string, needsFile bool) {
 	for _, path := range u.Root.Glob(filepath.Join(u.Config.ConfDir, "*")) {
 		if !conflist.HasConfExtension(path) {
 			continue
 		}
 		if list, err := u.Load(path); err == nil && !provider.IsOwnConf(u.Config, list) && provider.CallsBackstop(u.Config, list) {
-			return path
+			return path, !u.NamesBackstop(path)
 		}
 	}
-	return ""
+	return "", false
+}
+
+// adopterObjections says why no pod would start once the conf has gone.
+func (u *uninstaller) adopterObjections() []string {
+	if path, needsFile := u.adopter(); needsFile && !u.Disabled && !u.IsPrivate() {
+		return []string{path + " reads Backstop's conf for every pod. Set Multus's multusMasterCNI to the provider's file, and restart its pod."}
+	}
+	return nil
 }
 
 func count(n int, noun string) string {
