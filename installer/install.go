@@ -30,7 +30,7 @@ no flag names are kept. An empty value, as in --fallback-pods=, resets one.`,
   backstopctl install --runtime-conf-dir /etc/cni/backstop.d --configure-runtime
 
   # Into the tree that minikube copies to its node
-  backstopctl install --distro minikube --root ~/.minikube/files --with-agent --ready-file auto`,
+  backstopctl install --distro minikube --root ~/.minikube/files --with-agent`,
 		Args: cobra.NoArgs,
 	}
 	var opts install.Options

@@ -41,6 +41,10 @@ func (in *installer) adapt(conf []byte, p *plan) ([]byte, error) {
 	if err == nil && in.Runtime.SkipsUnusable && in.mayChoose(d, "skipUnusable") {
 		err = d.set(netconf.Setting{Key: "skipUnusable", Value: json.RawMessage("true")})
 	}
+	// In minikube's tree pods are meant to have the bridge until a provider has come up.
+	if err == nil && !in.Installed && in.Root != "" && in.Runtime.Distro == "minikube" && in.mayChoose(d, "readyFile") {
+		err = d.set(netconf.Setting{Key: "readyFile", Value: conflist.Quote(settings.ReadyAuto)})
+	}
 	if err == nil && !in.isInPath() && d.Delegate == nil && in.mayChoose(d, "provider") {
 		err = in.keepProvider(d, p)
 	}

@@ -204,3 +204,31 @@ func TestAdviceForCRIDockerd(t *testing.T) {
 		}
 	})
 }
+
+func TestAdviceForCRIO(t *testing.T) {
+	onNode(t, func(t *testing.T, n *sandbox.Node) {
+		const site = "/etc/crio/crio.conf.d/99-site.conf"
+		n.WriteFile(site, "[crio.network]\ncni_default_network = \"real\"\n")
+		refusal, _ := exec.Command(ctl, "install").CombinedOutput()
+		n.Must(operator(n, "systemctl restart crio", func() {}).Follow(string(refusal)))
+		if crioSetting(n, "network_dir") != privateDir || crioSetting(n, "cni_default_network") != "" ||
+			!strings.Contains(n.ReadFile(privateDir+"/00-backstop.conflist"), `"provider": "real"`) {
+			t.Fatalf("CRI-O does not come to its network through Backstop, after:\n%s", refusal)
+		}
+
+		// The first release's drop-in names Backstop's network, which disable takes away.
+		n.Exec("sh", "-c", "rm /etc/crio/crio.conf.d/*")
+		n.WriteFile("/etc/crio/crio.conf.d/90-backstop.conf", "[crio.network]\nnetwork_dir = \""+privateDir+"\"\ncni_default_network = \"backstop\"\n")
+		if n.Exec(ctl, "disable"); crioSetting(n, "cni_default_network") != "" {
+			t.Error("CRI-O would ask for a network that is not there")
+		}
+		n.WriteFile(site, "[crio.network]\ncni_default_network = \"backstop\"\n")
+		if exec.Command(ctl, "uninstall").Run() == nil {
+			t.Error("uninstall passes over a setting that is not its own")
+		}
+		n.Must(os.Remove(site))
+		if n.Exec(ctl, "uninstall"); n.Exec("find", "/etc/crio", "/etc/cni", "-name", "*backstop*") != "" {
+			t.Error("uninstall leaves files")
+		}
+	})
+}

@@ -34,7 +34,7 @@ func TestMinikubeTree(t *testing.T) {
 	t.Parallel()
 	kubeDir := filepath.Dir(need.Program(t, "kube-apiserver"))
 	files := filepath.Join(t.TempDir(), ".minikube", "files")
-	run(t, unpack(t, runtime.GOARCH), `./backstopctl install --distro minikube --root "$1" --with-agent --ready-file auto`, files)
+	run(t, unpack(t, runtime.GOARCH), `./backstopctl install --distro minikube --root "$1" --with-agent`, files)
 
 	cluster := lab.StartCluster(t, kubeDir)
 	node := cluster.Join(t, lab.Options{Name: "minikube", Overlays: []string{"/usr"}})
