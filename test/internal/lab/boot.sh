@@ -16,6 +16,10 @@ done
 for dir in /run /dev/shm /var/lib; do
 	mount -t tmpfs -o mode=755 tmpfs "$dir"
 done
+# A socket takes calls even on a read-only mount, so a distribution's own folders are hidden.
+for dir in /var/snap /home/kubernetes; do
+	[ ! -d "$dir" ] || mount -t tmpfs -o mode=755 tmpfs "$dir"
+done
 mount --bind "$logs" /var/log
 mount -o remount,bind,rw /var/log
 mkdir -p -m 1777 /run/lab/tmp
@@ -26,7 +30,8 @@ for dir in "$@"; do
 	mkdir -p "$layer/upper" "$layer/work"
 	mount -t overlay -o "lowerdir=$dir,upperdir=$layer/upper,workdir=$layer/work" overlay "$dir"
 done
-rm -rf /etc/cni /opt/cni /etc/containerd /etc/crio /etc/containers /etc/kubernetes /etc/resolv.conf /etc/hosts
+rm -rf /etc/cni /opt/cni /etc/containerd /etc/crio /etc/containers /etc/kubernetes /etc/k0s /etc/rancher /opt/kops \
+	/etc/resolv.conf /etc/hosts
 mkdir -p /etc/cni/net.d /opt/cni/bin /etc/containerd /etc/containers
 echo '{"default": [{"type": "insecureAcceptAnything"}]}' >/etc/containers/policy.json
 echo 'nameserver 127.0.0.1' >/etc/resolv.conf
