@@ -138,12 +138,17 @@ func (u *uninstaller) planPrivateRemoval(p *plan) {
 			again += " --runtime-conf-dir " + dir
 		}
 		p.hold("The runtime still reads %s. To finish:\n%s", dir, append(advice, again))
-	} else if rt.Name != "" {
-		p.remove(filepath.Join(dir, providerCopy))
+		return
 	}
-	if !p.pending {
-		p.tidy = append(p.tidy, dir)
+	// containerd stops serving pods if its conf folder goes, so it must be known to have left.
+	if rt.Name == "" || rt.Runs() && !rt.Asked {
+		if u.Root.Exists(filepath.Join(dir, providerCopy)) {
+			p.note("Remove %s once the runtime reads %s again.", dir, u.Config.ConfDir)
+		}
+		return
 	}
+	p.remove(filepath.Join(dir, providerCopy))
+	p.tidy = append(p.tidy, dir)
 }
 
 func (u *uninstaller) planCleaning() (*plan, error) {

@@ -114,7 +114,7 @@ func (l *Layout) findConf(h Hints) {
 		ownDir = PrivateDir
 	}
 	if h.ConfDir == "" && providerDir == ownDir {
-		providerDir = runtimeconf.StandardConfDir
+		providerDir = l.Runtime.UsualConfDir()
 	}
 	first := cmp.Or(ownDir, providerDir)
 	if l.adopt(first, "") {

@@ -128,3 +128,8 @@ func detectDistro(root rootfs.Root) distro {
 	}
 	return distro{}
 }
+
+// UsualConfDir is where providers write on this distribution, whatever the runtime reads.
+func (r Runtime) UsualConfDir() string {
+	return cmp.Or(firstExisting(r.root, r.distro.confDir), StandardConfDir)
+}
