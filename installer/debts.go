@@ -18,9 +18,9 @@ import (
 func newDebtsCommand() *cobra.Command {
 	// With no verb, debts lists.
 	cmd := newDebtsListCommand()
-	cmd.Use, cmd.Short = "debts", "List or forget the clean-up that is still owed"
+	cmd.Use, cmd.Short = "debts", "List, clear or forget the clean-up that is still owed"
 	cmd.Example = "  backstopctl debts\n  backstopctl debts forget default/web"
-	cmd.AddCommand(newDebtsListCommand(), newDebtsForgetCommand())
+	cmd.AddCommand(newDebtsListCommand(), newDebtsForgetCommand(), newDebtsClearCommand())
 	return cmd
 }
 
@@ -51,12 +51,47 @@ func printDebts(w io.Writer, debts []node.Debt) {
 	}
 	var rows [][]string
 	for _, d := range debts {
+		if d.ProviderGone {
+			d.Reason = "its provider is gone; " + d.Reason
+		}
 		rows = append(rows, []string{
 			d.ID, debtor(d), d.Network, cmp.Or(strings.Join(d.Plugins, ","), "sweep"),
 			strconv.Itoa(d.Attempts), age(time.Duration(d.AgeSeconds) * time.Second), d.Reason,
 		})
 	}
 	printTable(w, []string{"DEBT", "POD", "NETWORK", "OWED", "TRIES", "AGE", "REASON"}, rows)
+	if slices.ContainsFunc(debts, func(d node.Debt) bool { return d.ProviderGone }) {
+		fmt.Fprintln(w, "\nIf a provider that is gone will not come back, run 'backstopctl debts clear'.")
+	}
+}
+
+func newDebtsClearCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "clear",
+		Short: "Clean up after providers that are gone, and drop their debts",
+		Long: `Clear removes the leases, rules and links that provably belong to the pods of a
+provider that is gone, second interfaces included, and then drops their debts.
+What that provider keeps elsewhere, such as in the API server, stays.`,
+		Example: "  backstopctl debts clear",
+		Args:    cobra.NoArgs,
+	}
+	flags := addNodeFlags(cmd)
+	output := addOutputFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		n, err := flags.open(cmd)
+		if err != nil {
+			return err
+		}
+		cleared, err := n.ClearGone()
+		return errors.Join(err, output.print(cmd, cleared, func(w io.Writer) { printDropped(w, "cleared", cleared) }))
+	}
+	return cmd
+}
+
+func printDropped(w io.Writer, how string, debts []node.Debt) {
+	for _, d := range debts {
+		fmt.Fprintln(w, plain(fmt.Sprintf("%s %s (%s)", how, d.ID, debtor(d))))
+	}
 }
 
 func debtor(d node.Debt) string { return cmp.Or(d.Pod, shortID(d.ContainerID)) }
@@ -85,11 +120,7 @@ Whatever that provider still holds for those pods is then never freed.`,
 			return err
 		}
 		forgotten, err := forget(n, chosen)
-		return errors.Join(err, output.print(cmd, forgotten, func(w io.Writer) {
-			for _, d := range forgotten {
-				fmt.Fprintln(w, plain(fmt.Sprintf("forgot %s (%s)", d.ID, debtor(d))))
-			}
-		}))
+		return errors.Join(err, output.print(cmd, forgotten, func(w io.Writer) { printDropped(w, "forgot", forgotten) }))
 	}
 	return cmd
 }

@@ -58,6 +58,8 @@ func printProvider(w io.Writer, p node.Provider) {
 	shade, state := red, p.State
 	if p.State == node.ProviderComplete && p.LastAddFailed {
 		shade, state = yellow, state+", but its latest ADD failed; see 'backstopctl log'"
+	} else if p.State == node.ProviderComplete && !p.Ready {
+		shade, state, p.Reason = yellow, state+", but not ready", p.NotReady
 	} else if p.State == node.ProviderComplete {
 		shade = green
 	}
@@ -66,6 +68,7 @@ func printProvider(w io.Writer, p node.Provider) {
 	if p.Network != "" {
 		printField(w, "Network:", p.Network+" ("+strings.Join(p.Plugins, ", ")+")")
 	}
+	printField(w, "Known as:", p.Profile)
 	printField(w, "Conf:", p.File)
 }
 

@@ -28,10 +28,13 @@ type Debt struct {
 	Reason     string   `json:"reason"`
 	Attempts   int      `json:"attempts"`
 	AgeSeconds int64    `json:"ageSeconds"`
+	// ProviderGone says that the node no longer has the provider's conf, and that
+	// it cannot pay: a replay has failed, or its binary is gone too.
+	ProviderGone bool `json:"providerGone,omitempty"`
 }
 
-func describeDebt(s *state.Store, rec *state.Record) Debt {
-	a := describeAttachment(rec)
+func (n *Node) describeDebt(s *state.Store, rec *state.Record, today *provider.Provider) Debt {
+	a := n.describeAttachment(rec)
 	d := Debt{
 		ID: rec.Serial, Pod: a.Pod, ContainerID: a.ContainerID, IfName: a.IfName, Network: a.Network, IPs: a.IPs,
 		Plugins: []string{}, Reason: rec.Debt.Reason, Attempts: rec.Debt.Attempts, AgeSeconds: int64(s.Age(rec.Debt).Seconds()),
@@ -41,7 +44,19 @@ func describeDebt(s *state.Store, rec *state.Record) Debt {
 			d.Plugins = append(d.Plugins, plugin)
 		}
 	}
+	d.ProviderGone = n.isGone(rec, today)
 	return d
+}
+
+func (n *Node) isGone(debt *state.Record, today *provider.Provider) bool {
+	list, _ := debt.List()
+	isToday := func(p *provider.Provider) bool {
+		return p.List != nil && provider.Identity(p.List) == provider.Identity(list)
+	}
+	if debt.Via != state.ViaProvider || debt.Network != n.config.Network || today.State == provider.Broken || isToday(today) || isToday(today.Innermost()) {
+		return false
+	}
+	return debt.Debt.Attempts > 0 || provider.Recorded(list, "", n.call().Dirs()).Err != nil
 }
 
 // The values of Replay.Outcome.
@@ -87,10 +102,10 @@ func (n *Node) Reconcile(o Options) ([]Replay, error) {
 	}
 	deadline := time.Now().Add(cmp.Or(o.Timeout, noLimit))
 
-	pass := debts.NewPass(n.config, s, call)
-	pass.Warn(s.NoteAbsence(n.config.Network, provider.Discover(n.config, call.Dirs()).State == provider.Missing))
+	pass, today := debts.NewPass(n.config, s, call), provider.Discover(n.config, call.Dirs())
+	pass.Warn(s.NoteAbsence(n.config.Network, today.State == provider.Missing))
 	for _, r := range append(pass.Tidy(deadline), pass.ReplayAll(o.OnlyDue, deadline)...) {
-		replays = append(replays, Replay{Debt: describeDebt(s, r.Debt), Outcome: string(r.Outcome), Reason: r.Reason})
+		replays = append(replays, Replay{Debt: n.describeDebt(s, r.Debt, today), Outcome: string(r.Outcome), Reason: r.Reason})
 	}
 	if len(pass.Warnings) > 0 {
 		return replays, errors.New(pass.Text())
@@ -126,4 +141,27 @@ func (n *Node) ForgetAll(ids []string) (forgotten []string, err error) {
 		}
 	}
 	return forgotten, errors.Join(errs...)
+}
+
+// ClearGone drops the debts whose provider has gone. It first removes the leases,
+// rules and links that provably belong to their containers, second interfaces
+// included. Like Reconcile it must run on the host. It returns those that it dropped.
+func (n *Node) ClearGone() (cleared []Debt, err error) {
+	s, call := state.Open(n.config.StateDir), n.call()
+	owed, err := s.Debts()
+	if hostErr := s.VerifyHost(); hostErr != nil {
+		return nil, hostErr
+	}
+	pass, today, cleared := debts.NewPass(n.config, s, call), provider.Discover(n.config, call.Dirs()), []Debt{}
+	for _, debt := range owed {
+		if !n.isGone(debt, today) {
+			continue
+		}
+		if clearErr := pass.Clear(debt); clearErr != nil {
+			err = errors.Join(err, clearErr)
+		} else {
+			cleared = append(cleared, n.describeDebt(s, debt, today))
+		}
+	}
+	return cleared, err
 }

@@ -11,8 +11,10 @@ import (
 
 	"github.com/cni-backstop/backstop/pkg/internal/judge/inventory"
 	"github.com/cni-backstop/backstop/pkg/internal/judge/policy"
+	"github.com/cni-backstop/backstop/pkg/internal/noun/profile"
 	"github.com/cni-backstop/backstop/pkg/internal/noun/provider"
 	"github.com/cni-backstop/backstop/pkg/internal/noun/state"
+	"github.com/cni-backstop/backstop/pkg/internal/verb/attach"
 )
 
 // The values of Provider.State.
@@ -57,6 +59,12 @@ type Provider struct {
 	File          string   `json:"file,omitempty"`
 	Plugins       []string `json:"plugins,omitempty"`
 	LastAddFailed bool     `json:"lastAddFailed"`
+	// Profile names the provider, if it is a known one.
+	Profile string `json:"profile,omitempty"`
+	// Ready says that nothing shows it unable to serve: not its files, its sign,
+	// its STATUS or its latest ADD. Otherwise NotReady says what does.
+	Ready    bool   `json:"ready"`
+	NotReady string `json:"notReady,omitempty"`
 }
 
 // Fallback is the built-in bridge.
@@ -81,6 +89,7 @@ type Attachment struct {
 	// Network is the name of the provider's network, or of the bridge's.
 	Network string   `json:"network"`
 	Plugins []string `json:"plugins,omitempty"`
+	Profile string   `json:"profile,omitempty"`
 	IPs     []string `json:"ips"`
 	// Direct says that the provider attached the pod without Backstop, which
 	// knows of it from the runtime's cache.
@@ -88,7 +97,7 @@ type Attachment struct {
 	Created time.Time `json:"created,omitzero"`
 }
 
-// Status reads the node's state. It changes nothing.
+// Status reads the node's state, and asks the provider for its STATUS. It changes nothing.
 func (n *Node) Status() (*Status, error) {
 	store := state.Open(n.config.StateDir)
 	inv := inventory.New(n.config, store)
@@ -98,14 +107,14 @@ func (n *Node) Status() (*Status, error) {
 	}
 	p := provider.Discover(n.config, n.call().Dirs())
 	s := &Status{
-		Provider: describeProvider(p, store.History().Networks[n.config.Network]), Fallback: n.describeFallback(store, inv, p),
+		Provider: n.describeProvider(store, p), Fallback: n.describeFallback(store, inv, p),
 		Attachments: []Attachment{}, Debts: []Debt{}, DebtsGivenUp: store.History().GivenUp, Unusable: c.unusable,
 	}
 	for _, rec := range c.attachments {
-		s.Attachments = append(s.Attachments, describeAttachment(rec))
+		s.Attachments = append(s.Attachments, n.describeAttachment(rec))
 	}
 	for _, debt := range c.debts {
-		s.Debts = append(s.Debts, describeDebt(store, debt))
+		s.Debts = append(s.Debts, n.describeDebt(store, debt, p))
 	}
 	slices.SortStableFunc(s.Attachments, func(a, b Attachment) int { return cmp.Compare(a.Pod, b.Pod) })
 	slices.SortStableFunc(s.Debts, func(a, b Debt) int { return cmp.Compare(b.AgeSeconds, a.AgeSeconds) })
@@ -131,7 +140,7 @@ func readContents(s *state.Store, inv *inventory.Inventory) (c contents, _ error
 		case a.IsRecorded && (a.Life == inventory.Owed || !s.IsOfThisBoot(a.Record)): // The next pass files it among the debts.
 			s.OweAll(a.Record)
 			c.debts = append(c.debts, a.Record)
-		case a.IsRecorded, a.IsOlder() && a.Life != inventory.Dead:
+		case a.IsRecorded && !a.Inner, a.IsOlder() && a.Life != inventory.Dead:
 			c.attachments = append(c.attachments, a.Record)
 		}
 	}
@@ -152,14 +161,21 @@ func readError(err error) error {
 	return fmt.Errorf("read Backstop's state: %w", err)
 }
 
-func describeProvider(p *provider.Provider, history state.ProviderHistory) Provider {
-	described := Provider{State: string(p.State), File: p.File, LastAddFailed: history.LastAddFailed}
-	if p.Err != nil {
-		described.Reason = p.Err.Error()
-	}
+func (n *Node) describeProvider(s *state.Store, p *provider.Provider) Provider {
+	described := Provider{State: string(p.State), File: p.File, LastAddFailed: s.History().Networks[n.config.Network].LastAddFailed, Profile: p.Profile.Name}
 	if p.List != nil {
 		described.Network, described.Plugins = p.List.Name, p.List.Types()
 	}
+	r, inner := policy.Readiness{LastAddFailed: described.LastAddFailed}, p.Innermost()
+	if p.Err != nil {
+		described.Reason, r.Incomplete = p.Err.Error(), p.Err.Error()
+	} else if r.NoSign = cmp.Or(p.Profile.NoSign(), inner.Profile.NoSign()); r.NoSign == "" {
+		if _, err := attach.AskStatus(n.config, s, inner, n.call()); err != nil {
+			r.Status = inner.List.Redact(err.Error())
+		}
+	}
+	described.NotReady = policy.NotReady(r)
+	described.Ready = described.NotReady == ""
 	return described
 }
 
@@ -180,7 +196,7 @@ func (n *Node) describeFallback(s *state.Store, inv *inventory.Inventory, p *pro
 	return f
 }
 
-func describeAttachment(rec *state.Record) Attachment {
+func (n *Node) describeAttachment(rec *state.Record) Attachment {
 	a := Attachment{
 		Pod: rec.Pod(), PodUID: rec.PodUID(), ContainerID: rec.ContainerID, IfName: rec.IfName,
 		State: string(rec.State), Via: string(rec.Via), Network: rec.Provider,
@@ -190,7 +206,7 @@ func describeAttachment(rec *state.Record) Attachment {
 		a.Direct, a.Created = true, time.Time{}
 	}
 	if list, err := rec.List(); err == nil {
-		a.Plugins = list.Types()
+		a.Plugins, a.Profile = list.Types(), profile.Of(list, n.config.ConfDir).Name
 	}
 	return a
 }

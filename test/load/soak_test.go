@@ -188,12 +188,15 @@ func (s *soak) remove() {
 func (s *soak) checkStateSize(t *testing.T) {
 	const mostFiles, mostBytes = 64*64 + 16, 10 << 20
 	var files, bytes int64
-	s.Must(filepath.Walk(sandbox.StateDir, func(_ string, info fs.FileInfo, err error) error {
-		if err == nil && !info.IsDir() {
+	s.Must(filepath.Walk(sandbox.StateDir, func(path string, info fs.FileInfo, err error) error {
+		if err == nil && !info.IsDir() && !strings.Contains(path, "/retained/") {
 			files, bytes = files+1, bytes+info.Size()
 		}
 		return err
 	}))
+	if sets, _ := filepath.Glob(sandbox.StateDir + "/retained/*"); len(sets) > 1 {
+		t.Errorf("more than the installed binaries are retained: %v", sets)
+	}
 	t.Logf("the state folder has %d files of %d bytes", files, bytes)
 	if files > mostFiles || bytes > mostBytes {
 		t.Errorf("the bounds are %d files and %d bytes", mostFiles, mostBytes)

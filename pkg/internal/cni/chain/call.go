@@ -31,6 +31,8 @@ type Call struct {
 	Env []string
 	// RuntimeConfig holds the values of capabilities.
 	RuntimeConfig conflist.Object
+	// Inner says that the call has come back through a plugin that this same program called.
+	Inner bool
 	// Stderr, if set, receives the plugins' stderr.
 	Stderr io.Writer
 	// Started, if set, learns of each process group before its plugin gets any input.

@@ -12,6 +12,8 @@ import (
 type Chain struct {
 	List  *conflist.List
 	Paths []string
+	// Accept, if set, may end an ADD after each plugin, by its result.
+	Accept func(*Result) error
 }
 
 // Progress is how far an ADD came.
@@ -42,7 +44,11 @@ func (c Chain) Add(call Call, prev *Result, deadline time.Time) (Progress, error
 		if err != nil {
 			return progress, cnierr.New(cnierr.Decoding, "plugin %q gave no usable result: %w", c.List.Plugins[i].Type, err)
 		}
-		progress.Result = result
+		if progress.Result = result; c.Accept != nil {
+			if err := c.Accept(result); err != nil {
+				return progress, err
+			}
+		}
 	}
 	return progress, nil
 }

@@ -29,6 +29,8 @@ const (
 	CannotRun
 	// CalleeMissing means that the plugin could not run another one.
 	CalleeMissing
+	// FreedNothing means that a DEL succeeded, and is known to have left the state.
+	FreedNothing
 )
 
 // Error is a plugin's failure.
@@ -57,6 +59,11 @@ func newError(kind Kind, code uint, path, what string) *Error {
 // Unrunnable returns the Error of a plugin for which there is no binary.
 func Unrunnable(cause error) *Error {
 	return &Error{Kind: CannotRun, Reply: types.NewError(cnierr.TryAgain, cause.Error(), "")}
+}
+
+// Unfreed returns the Error of a DEL whose success is worth nothing.
+func Unfreed(why string) *Error {
+	return &Error{Kind: FreedNothing, Reply: types.NewError(cnierr.TryAgain, "it succeeded, but "+why, "")}
 }
 
 func failure(path, what string) *Error {

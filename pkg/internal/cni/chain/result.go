@@ -120,10 +120,15 @@ func (r *Result) Current() *current.Result {
 }
 
 // Addresses returns the addresses that the result assigns.
-func (r *Result) Addresses() []netip.Addr {
-	var addrs []netip.Addr
-	for _, ip := range r.Current().IPs {
-		if addr, ok := netip.AddrFromSlice(ip.Address.IP); ok {
+func (r *Result) Addresses() []netip.Addr { return r.AddressesOf("") }
+
+// AddressesOf leaves out those that it assigns to an interface of another name, unless ifName is empty.
+func (r *Result) AddressesOf(ifName string) (addrs []netip.Addr) {
+	result := r.Current()
+	for _, ip := range result.IPs {
+		i := ip.Interface
+		isOthers := ifName != "" && i != nil && *i >= 0 && *i < len(result.Interfaces) && result.Interfaces[*i].Name != ifName
+		if addr, ok := netip.AddrFromSlice(ip.Address.IP); ok && !isOthers {
 			addrs = append(addrs, addr.Unmap())
 		}
 	}

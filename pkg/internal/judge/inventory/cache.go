@@ -96,8 +96,8 @@ func (inv *Inventory) Absence() (a policy.Absence, deadCache string) {
 	if history.WasDamaged {
 		doubt = errors.New("node.json in stateDir was damaged; if none has, remove that file")
 	}
-	a = policy.Absence{Served: policy.AnswerOf(known.Served, doubt), Rebooted: c.IsEarlier(known.ServedBoot), Doubt: fmt.Sprint(doubt)}
-	if since := known.MissingSince; since.Uptime != 0 && !c.IsEarlier(since.Boot) {
+	a = policy.Absence{Served: policy.AnswerOf(known.Served, doubt), Rebooted: known.ServedBoot != "" && known.ServedBoot != c.Boot, Doubt: fmt.Sprint(doubt)}
+	if since := known.MissingSince; since.Uptime != 0 && since.Boot == c.Boot {
 		a.Duration = c.Since(since)
 	}
 	withPods := a

@@ -4,12 +4,12 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
-	"slices"
 	"time"
 
 	"github.com/vishvananda/netlink"
 
 	"github.com/cni-backstop/backstop/pkg/internal/cni/rtcache"
+	"github.com/cni-backstop/backstop/pkg/internal/judge/policy"
 	"github.com/cni-backstop/backstop/pkg/internal/noun/state"
 	"github.com/cni-backstop/backstop/pkg/internal/sys/podns"
 	"github.com/cni-backstop/backstop/pkg/internal/sys/safefile"
@@ -26,7 +26,7 @@ func (inv *Inventory) Judge(rec *state.Record) *Attachment {
 	case rec.State == state.Owed, rec.State == state.Deleting && !inv.MayBeRetried(rec):
 		a.Life, a.Why = Dead, "its teardown was interrupted"
 	case rec.HadNetNS:
-		a.Life, a.Why = askKernel(rec, func() bool { return inv.mayBeCached(rec) })
+		a.Life, a.Why = askKernel(rec, func() bool { return inv.isCached(rec.Network, rec.Key, rec.CacheEntry) != policy.No })
 	}
 	return a
 }
@@ -67,14 +67,17 @@ func askKernel(rec *state.Record, mayAwaitDel func() bool) (Life, string) {
 	return Unknown, "the namespace of container " + rec.ContainerID + " is out of sight"
 }
 
-func (inv *Inventory) mayBeCached(rec *state.Record) bool {
-	isThere := func(path string) bool {
-		_, err := os.Lstat(path)
-		return !safefile.IsAbsent(err)
+// isCached says whether the runtime has an entry for key under a network, or one of others.
+func (inv *Inventory) isCached(network string, key state.Key, others ...string) (answer policy.Answer) {
+	for _, dir := range inv.CacheDirs {
+		others = append(others, filepath.Join(dir, rtcache.FileName(network, key.ContainerID, key.IfName)))
 	}
-	return isThere(rec.CacheEntry) || slices.ContainsFunc(inv.CacheDirs, func(dir string) bool {
-		return isThere(filepath.Join(dir, rtcache.FileName(rec.Network, rec.ContainerID, rec.IfName)))
-	})
+	for _, path := range others {
+		if _, err := os.Lstat(path); !safefile.IsAbsent(err) {
+			answer = max(answer, policy.AnswerOf(err == nil, err))
+		}
+	}
+	return answer
 }
 
 func (inv *Inventory) fromRecordFile(path string) *Attachment {

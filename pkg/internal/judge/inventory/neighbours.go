@@ -64,7 +64,7 @@ func (inv *Inventory) Neighbours(debt, starting *state.Record) (n policy.Neighbo
 	}
 	// Backstop's own entry in the cache outlives a DEL that failed.
 	isTheDebt := func(a *Attachment) bool {
-		return a.Key == debt.Key && !a.IsRecorded && !a.IsOlder() && a.RecordErr == nil
+		return a.Key == debt.Outer() && !a.IsRecorded && !a.IsOlder() && a.RecordErr == nil
 	}
 	mayShareProvider := func(a *Attachment) bool {
 		return (a.Provider == "" || a.Provider == debt.Provider) && !isTheDebt(a) && (starting == nil || a.Serial != starting.Serial)
@@ -84,11 +84,16 @@ func (inv *Inventory) Neighbours(debt, starting *state.Record) (n policy.Neighbo
 	return n
 }
 
+// HasInterface is false only if no attachment of a debt's container is live, on any network.
+func (inv *Inventory) HasInterface(debt *state.Record) bool {
+	return len(inv.living().byContainer[debt.ContainerID]) > 0 || inv.err != nil || inv.MayBeRetried(debt)
+}
+
 // MayBeReused is false only if no address or host interface in a debt's result is another pod's by now.
 func (inv *Inventory) MayBeReused(debt *state.Record) bool {
 	x, result := inv.living(), debt.ParsedResult()
 	isAnothers := func(addr netip.Addr) bool {
-		return slices.ContainsFunc(x.byAddress[addr], func(a *Attachment) bool { return a.Key != debt.Key })
+		return slices.ContainsFunc(x.byAddress[addr], func(a *Attachment) bool { return a.Outer() != debt.Outer() })
 	}
 	isAnothersLink := func(name string) bool {
 		if !x.links[name] {

@@ -1,6 +1,7 @@
 package inventory
 
 import (
+	"cmp"
 	"encoding/json"
 
 	"github.com/cni-backstop/backstop/pkg/internal/cni/chain"
@@ -9,6 +10,8 @@ import (
 	"github.com/cni-backstop/backstop/pkg/internal/noun/bridge"
 	"github.com/cni-backstop/backstop/pkg/internal/noun/provider"
 	"github.com/cni-backstop/backstop/pkg/internal/noun/state"
+	"github.com/cni-backstop/backstop/pkg/internal/sys/podns"
+	"github.com/cni-backstop/backstop/pkg/internal/sys/procs"
 )
 
 // Found is what the node has of the attachment that a call names.
@@ -33,13 +36,17 @@ func (inv *Inventory) Trace(call chain.Call) (f Found) {
 	if f.Tombstone = inv.store.Tombstone(key).State; isClear() {
 		return f
 	}
-	debts, _ := inv.store.DebtsOf(key, chain.Pod(call.Args)) // One that is not seen stays.
+	debts, debtsErr := inv.store.DebtsOf(key, chain.Pod(call.Args))
 	if f.HasDebts = len(debts) > 0; isClear() {
 		return f
 	}
 	onBridge, err := bridge.For(inv.store, inv.settings, "").Holds(key)
 	f.Older, f.DamagedEntries = inv.Older(key)
 	f.OnBridge, f.IsOlder = onBridge, f.Older != nil && !onBridge && (err == nil || f.Older.Life == Live)
+	if f.Record == policy.Unreadable || debtsErr != nil {
+		hasLink, _ := podns.HasLink(call.NetNS, call.IfName)
+		f.Err, f.MayBeRepeat = cmp.Or(f.Err, debtsErr), !hasLink && !onBridge && inv.isCached(inv.settings.Network, key) != policy.Yes
+	}
 	return f
 }
 
@@ -63,4 +70,19 @@ func (inv *Inventory) Guess(call chain.Call, prev json.RawMessage, onBridge bool
 		rec.State, rec.Result = state.Attached, result.JSON
 	}
 	return rec, reason
+}
+
+// Wrapper reports whether the call that holds key's lock is one whose provider
+// calls Backstop, and names that provider if it can.
+func (inv *Inventory) Wrapper(key state.Key, pod string) (network string, isWrapped bool) {
+	records, _ := inv.store.DebtsOf(key, pod) // Without them there are still the ancestors.
+	if rec, _ := inv.store.Load(key); rec != nil {
+		records = append(records, rec)
+	}
+	for _, rec := range records {
+		if rec.Wraps {
+			return rec.Provider, true
+		}
+	}
+	return "", procs.Depth() > 0
 }

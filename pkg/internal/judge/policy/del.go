@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/cni-backstop/backstop/pkg/internal/cni/chain"
+	"github.com/cni-backstop/backstop/pkg/internal/noun/profile"
 	"github.com/cni-backstop/backstop/pkg/internal/noun/state"
 )
 
@@ -16,6 +17,8 @@ type Traces struct {
 	HasDebts  bool
 	// IsOlder says that the runtime's cache has it as a provider's, and that it is surely not on the bridge.
 	IsOlder bool
+	// MayBeRepeat says that a read failed, and that the runtime shows no sign of still having the attachment.
+	MayBeRepeat bool
 }
 
 // Source is what a DEL works from.
@@ -29,6 +32,8 @@ const (
 	// FromGuess is the bridge, or else today's provider. It can owe only the sweep.
 	FromGuess
 	AlreadyGone
+	// FromNothing leaves the attachment to a later pass.
+	FromNothing
 )
 
 // SourceOf is the top of the DEL ladder.
@@ -44,6 +49,8 @@ func SourceOf(t Traces) Source {
 		return FromDebts
 	case t.IsOlder:
 		return FromCache
+	case t.MayBeRepeat: // A guess could harm the pod that has its name by now.
+		return FromNothing
 	}
 	return FromGuess
 }
@@ -65,16 +72,46 @@ const (
 // AfterPlugin is the rest of the DEL ladder. hasCopy is false once the copy was tried.
 func AfterPlugin(err error, hasCopy, isPatient bool) Step {
 	kind := chain.KindOf(err)
-	isBinaryAtFault := kind == chain.CannotRun || kind == chain.CalleeMissing
 	switch {
 	case err == nil:
 		return NextPlugin
-	case isBinaryAtFault && hasCopy:
+	case (kind == chain.CannotRun || kind == chain.CalleeMissing) && hasCopy:
 		return RunCopy
-	case !isBinaryAtFault && isPatient:
+	case (kind == chain.Failed || kind == chain.TimedOut) && isPatient:
 		return Stop
 	}
 	return Owe
+}
+
+// MainDel is one DEL of the first plugin of a chain.
+type MainDel struct {
+	profile.Profile
+	Err error
+	// IsLate says that it had no namespace, and HasCache that it had the file in CacheDir.
+	IsLate, HasCache bool
+	// Refused says that the ADD had failed.
+	Refused bool
+	// NoSign says what showed the provider's agent to be down, if its DEL hides that.
+	NoSign string
+}
+
+// Believe returns the error that a DEL's answer stands for.
+func Believe(d MainDel) error {
+	late := d.LateDel
+	if d.HasCache || d.CacheDir != "" && d.Refused { // With no file, that ADD had called nothing yet.
+		late = d.CachedLateDel
+	}
+	switch {
+	case d.Err != nil && d.IsLate && d.HasFreed(d.Err.Error()):
+		return nil
+	case d.Err != nil:
+		return d.Err
+	case d.SwallowsErrors && d.NoSign != "":
+		return chain.Unfreed("it does so even with its agent down, and " + d.NoSign)
+	case d.IsLate && late == profile.FreesNothing:
+		return chain.Unfreed("without the pod's namespace it frees nothing")
+	}
+	return nil
 }
 
 // Share returns the time for the next of n plugins, out of what is left. A part

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/cni-backstop/backstop/pkg/internal/cni/chain"
+	"github.com/cni-backstop/backstop/pkg/internal/cni/conflist"
+	"github.com/cni-backstop/backstop/pkg/internal/noun/profile"
 	"github.com/cni-backstop/backstop/pkg/internal/noun/settings"
 	"github.com/cni-backstop/backstop/pkg/internal/noun/state"
 )
@@ -112,7 +114,14 @@ func TestSourceOf(t *testing.T) {
 		for _, tombstone := range []state.State{"", state.Deleting, state.Owed, state.Gone} {
 			for _, hasDebts := range both {
 				for _, isOlder := range both {
-					got += letters[SourceOf(Traces{record, tombstone, hasDebts, isOlder})]
+					source := SourceOf(Traces{record, tombstone, hasDebts, isOlder, false})
+					got += letters[source]
+					if source == FromGuess {
+						source = FromNothing
+					}
+					if repeat := (Traces{record, tombstone, hasDebts, isOlder, true}); SourceOf(repeat) != source {
+						t.Errorf("%+v: got %d", repeat, SourceOf(repeat))
+					}
 				}
 			}
 			got += " "
@@ -131,6 +140,7 @@ func TestAfterPlugin(t *testing.T) {
 		errors.New("any other"):                 "osos",
 		&chain.Error{Kind: chain.Failed}:        "osos",
 		&chain.Error{Kind: chain.TimedOut}:      "osos",
+		&chain.Error{Kind: chain.FreedNothing}:  "oooo",
 		&chain.Error{Kind: chain.CannotRun}:     "oocc",
 		&chain.Error{Kind: chain.CalleeMissing}: "oocc",
 	} {
@@ -188,6 +198,61 @@ func TestPause(t *testing.T) {
 	} {
 		if c.got != c.want {
 			t.Errorf("got %s, want %s", c.got, c.want)
+		}
+	}
+}
+
+func TestBelieve(t *testing.T) {
+	of := func(plugin string) profile.Profile {
+		list, err := conflist.Parse([]byte(`{"name":"n",`+plugin+`}`), conflist.Defaults{})
+		if err != nil {
+			t.Fatal(err)
+		}
+		return profile.Of(list, t.TempDir())
+	}
+	cilium, kindnet, aws := of(`"type":"cilium-cni"`), of(`"type":"cni-kindnet"`), of(`"type":"aws-cni"`)
+	multus := of(`"type":"multus","delegates":[{"name":"d","type":"calico"}]`)
+	freed, down := errors.New("opening netns pinned at : no such file"), errors.New("dial cilium.sock: no such file")
+	for _, c := range []struct {
+		MainDel
+		isPaid bool
+	}{
+		{MainDel{Profile: of(`"type":"acme"`), IsLate: true}, true},
+		{MainDel{Profile: cilium, IsLate: true, Err: freed}, true},
+		{MainDel{Profile: cilium, Err: freed}, false},
+		{MainDel{Profile: cilium, IsLate: true, Err: down}, false},
+		{MainDel{Profile: kindnet}, true},
+		{MainDel{Profile: kindnet, IsLate: true}, false},
+		{MainDel{Profile: aws}, true},
+		{MainDel{Profile: aws, NoSign: "nothing listens"}, false},
+		{MainDel{Profile: multus, IsLate: true}, false},
+		{MainDel{Profile: multus, IsLate: true, HasCache: true}, true},
+		{MainDel{Profile: multus, IsLate: true, Refused: true}, true},
+	} {
+		if err := Believe(c.MainDel); (err == nil) != c.isPaid {
+			t.Errorf("%+v: got %v", c.MainDel, err)
+		}
+	}
+}
+
+func TestNotReadyGivesTheFirstCause(t *testing.T) {
+	for want, r := range map[string]Readiness{
+		"": {}, "no conf": {"no conf", "no socket", "busy", true}, "no socket": {"", "no socket", "busy", true},
+		"busy": {"", "", "busy", true}, "ADD failed": {LastAddFailed: true},
+	} {
+		if got := NotReady(r); !strings.HasSuffix(got, want) || (got == "") != (want == "") {
+			t.Errorf("%+v: got %q", r, got)
+		}
+	}
+}
+
+func TestSlowStatus(t *testing.T) {
+	for slowFor, want := range map[time.Duration]string{0: "2s true", 59 * time.Second: "2s true", time.Minute: "10s true", 2 * time.Minute: "10s false"} {
+		if got := fmt.Sprint(SlowStatus(state.StatusHistory{Succeeded: true}, slowFor)); got != want {
+			t.Errorf("slow for %s: got %s", slowFor, got)
+		}
+		if got := fmt.Sprint(SlowStatus(state.StatusHistory{}, slowFor)); got != "10s false" {
+			t.Errorf("with no success before: got %s", got)
 		}
 	}
 }

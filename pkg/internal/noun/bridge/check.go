@@ -51,7 +51,8 @@ func (b Bridge) Check(key state.Key, netnsPath string, result *current.Result) e
 		if _, leases, err := b.leases(addr.Addr()); err == nil && (len(leases) == 0 || leases[0].Owner != key.Owner()) {
 			return fmt.Errorf("the pod no longer holds the lease of %s", addr.Addr())
 		}
-		if err := podns.Do(netnsPath, func() error { return checkAddress(key.IfName, addr, result) }); err != nil {
+		if err := cmp.Or(podns.CheckAddresses(netnsPath, key.IfName, []netip.Addr{addr.Addr()}),
+			podns.Do(netnsPath, func() error { return checkRoutes(addr, result) })); err != nil {
 			return err
 		}
 	}
@@ -78,18 +79,7 @@ func findUpLink(name string) (netlink.Link, error) {
 	return link, err
 }
 
-func checkAddress(name string, addr netip.Prefix, result *current.Result) error {
-	link, err := findUpLink(name)
-	if err != nil {
-		return err
-	}
-	addrs, err := listAddresses(link)
-	if err != nil {
-		return err
-	}
-	if !slices.ContainsFunc(addrs, func(a netlink.Addr) bool { return prefixOf(a.IPNet) == addr }) {
-		return fmt.Errorf("link %s has lost address %s", link.Attrs().Name, addr)
-	}
+func checkRoutes(addr netip.Prefix, result *current.Result) error {
 	routes, err := listRoutes()
 	if err != nil {
 		return err

@@ -41,6 +41,15 @@ func (p Profile) Sign() (absent string, err error) {
 	return "", err
 }
 
+// NoSign is Sign for a caller that needs the sign to be there: it says why that is not sure.
+func (p Profile) NoSign() string {
+	absent, err := p.Sign()
+	if err != nil {
+		return err.Error()
+	}
+	return absent
+}
+
 // SignPaths returns the files and sockets that Sign looks at. A port has no
 // path and an agent can die without a change to its socket, so watching them
 // does not replace polling.

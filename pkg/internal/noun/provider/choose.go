@@ -73,7 +73,8 @@ func loadCandidate(c *settings.Settings, path string) (candidate, bool) {
 	if found.err != nil {
 		return found, !isKubeconfig(found.data) && !looksLikeLoopback(found.data)
 	}
-	return found, !IsOwnConf(c, found.list) && !IsLoopbackOnly(found.list)
+	isWrapper := c.Wrapper != nil && (found.list.Name == *c.Wrapper || CallsBackstop(c, found.list))
+	return found, !IsOwnConf(c, found.list) && !IsLoopbackOnly(found.list) && !isWrapper
 }
 
 // mayDefine reports whether the file may hold that network. Any file may hold "".

@@ -3,14 +3,17 @@
 package provider
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
+	"strings"
 	"time"
 
 	"github.com/cni-backstop/backstop/pkg/internal/cni/chain"
 	"github.com/cni-backstop/backstop/pkg/internal/cni/cnierr"
 	"github.com/cni-backstop/backstop/pkg/internal/cni/conflist"
+	"github.com/cni-backstop/backstop/pkg/internal/noun/profile"
 	"github.com/cni-backstop/backstop/pkg/internal/noun/settings"
 	"github.com/cni-backstop/backstop/pkg/internal/noun/state"
 	"github.com/cni-backstop/backstop/pkg/internal/sys/safefile"
@@ -39,6 +42,9 @@ type Provider struct {
 	List *conflist.List
 	// Binaries has one entry for each plugin of a Complete provider.
 	Binaries []Binary
+	Profile  profile.Profile
+	// Inner is the Complete provider behind one that has adopted Backstop's conf.
+	Inner *Provider
 }
 
 // Discover finds the provider of c, with its binaries sought in dirs.
@@ -48,25 +54,56 @@ func Discover(c *settings.Settings, dirs []string) *Provider {
 	if p.List == nil {
 		p.File, p.List, err = firstConf(c, dirs)
 	}
+	if c.Wrapper != nil && c.Provider != "" && p.List == nil && err == nil { // It is the wrapper that is named.
+		unnamed := *c
+		unnamed.Provider = ""
+		return Discover(&unnamed, dirs)
+	}
 	switch {
 	case err != nil:
 		return p.is(Broken, cnierr.New(cnierr.Config, "the provider's conf is unusable: %w", err))
+	case c.Wrapper != nil && (p.List == nil || p.List.Name == *c.Wrapper):
+		return p.is(Loop, LoopError("the provider"))
 	case p.List == nil && c.Provider != "":
 		return p.is(Missing, fmt.Errorf("no provider conf named %q is in %s", c.Provider, c.ConfDir))
 	case p.List == nil:
 		return p.is(Missing, fmt.Errorf("no provider conf is in %s", c.ConfDir))
 	case CallsBackstop(c, p.List):
-		return p.is(Loop, LoopError(p.String()))
-	}
-	if c.ReadyFile != "" {
-		switch _, err := os.Stat(c.ReadyFile); {
-		case safefile.IsAbsent(err):
-			return p.is(Missing, fmt.Errorf("%s is not ready: its readyFile %s is absent", p, c.ReadyFile))
-		case err != nil:
-			return p.is(Broken, cnierr.New(cnierr.IO, `cannot tell whether %s is ready: mend "readyFile": %w`, p, err))
+		if found := p.through(c, dirs); found != p || p.State == Loop {
+			return found
 		}
 	}
+	p.Profile = profile.Of(p.List, c.ConfDir)
+	switch absent, err := p.awaited(c.ReadyFile); {
+	case err != nil:
+		return p.is(Broken, cnierr.New(cnierr.IO, `cannot tell whether %s is ready: mend "readyFile": %w`, p, err))
+	case absent != "":
+		return p.is(Missing, fmt.Errorf("%s is not ready: %s", p, absent))
+	}
 	return p.findBinaries(dirs)
+}
+
+// awaited says what readyFile is still waiting for, if anything.
+func (p *Provider) awaited(readyFile string) (absent string, err error) {
+	switch readyFile {
+	case "":
+	case settings.ReadyAuto:
+		return p.Profile.Sign()
+	default:
+		if _, err = os.Stat(readyFile); safefile.IsAbsent(err) {
+			return "its readyFile " + readyFile + " is absent", nil
+		}
+	}
+	return "", err
+}
+
+// Innermost returns the provider that gives pods their address.
+func (p *Provider) Innermost() *Provider { return cmp.Or(p.Inner, p) }
+
+// Identity tells providers apart that keep their addresses in different books.
+func Identity(list *conflist.List) string {
+	first := conflist.List{Plugins: list.Plugins[:min(1, len(list.Plugins))]}
+	return strings.Join(append(first.Strings("type", "dataDir"), list.Name), " ")
 }
 
 // DiscoverPatiently is Discover, but rereads a broken conf for up to a second,
@@ -130,6 +167,6 @@ func (p *Provider) Chain() chain.Chain {
 }
 
 // Recorded judges the binaries of a chain that is already known.
-func Recorded(list *conflist.List, dirs []string) *Provider {
-	return (&Provider{List: list}).findBinaries(dirs)
+func Recorded(list *conflist.List, confDir string, dirs []string) *Provider {
+	return (&Provider{List: list, Profile: profile.Of(list, confDir)}).findBinaries(dirs)
 }

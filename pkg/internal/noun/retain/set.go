@@ -8,23 +8,31 @@ import (
 
 	"github.com/cni-backstop/backstop/pkg/internal/cni/conflist"
 	"github.com/cni-backstop/backstop/pkg/internal/noun/provider"
+	"github.com/cni-backstop/backstop/pkg/internal/noun/settings"
 	"github.com/cni-backstop/backstop/pkg/internal/sys/safefile"
 )
 
 // Set is the binaries that one chain's DEL may need.
 type Set struct {
 	// ID changes whenever one of the files does. It is empty for an empty set.
-	ID       string
-	binaries []provider.Binary
+	ID          string
+	binaries    []provider.Binary
+	names, dirs []string
 }
 
 // SetOf returns the binaries of p's chain and of the plugins that those call.
 // It reads no more than their headers.
 func SetOf(p *provider.Provider, dirs []string) Set {
-	var set Set
-	sum := fnv.New128a()
-	for _, name := range needed(p.List) {
-		binary, err := find(name, p.Binaries, dirs)
+	return setOf(needed(p), p.Binaries, dirs)
+}
+
+// Anew returns the set as it is installed now.
+func (set Set) Anew() Set { return setOf(set.names, nil, set.dirs) }
+
+func setOf(names []string, known []provider.Binary, dirs []string) Set {
+	set, sum := Set{names: names, dirs: dirs}, fnv.New128a()
+	for _, name := range names {
+		binary, err := find(name, known, dirs)
 		if err != nil { // Not every "type" in a conf is a binary.
 			continue
 		}
@@ -37,24 +45,15 @@ func SetOf(p *provider.Provider, dirs []string) Set {
 	return set
 }
 
-// needed names the binaries that list may run.
-func needed(list *conflist.List) []string {
+// needed names the binaries that p may run.
+func needed(p *provider.Provider) []string {
 	const most = 2 * conflist.MaxPlugins
-	named := slices.DeleteFunc(list.Strings("type"), func(name string) bool {
-		return !conflist.IsBinaryName(name) || name[0] == '.'
+	names := slices.DeleteFunc(append(p.List.Strings("type"), p.Profile.Calls...), func(name string) bool {
+		return !conflist.IsBinaryName(name) || name[0] == '.' || name == settings.PluginType
 	})
-	names := named[:min(len(named), most)]
-	// flannel calls these two without naming them, and so may any plugin that
-	// names no IPAM.
-	if slices.Contains(names, "flannel") || len(list.Plugins) > 0 && list.Plugins[0].Keys.Get("ipam") == nil && !isChainedOnly(list) {
-		names = append(names, "bridge", "host-local")
-	}
 	slices.Sort(names)
-	return slices.Compact(names)
-}
-
-func isChainedOnly(list *conflist.List) bool {
-	return list.Plugins[0].Type == "portmap" || list.Plugins[0].Type == "bandwidth"
+	names = slices.Compact(names)
+	return names[:min(len(names), most)]
 }
 
 // IsCurrent reports whether no binary has changed since SetOf looked at it.

@@ -35,6 +35,9 @@ const (
 type Settings struct {
 	// Network, Version and Type are the entry's own name, cniVersion and type.
 	Network, Version, Type string
+	// Wrapper is set in a call that has come through a provider which adopted
+	// Backstop's conf. It is that provider's network, if that is known.
+	Wrapper *string
 
 	ConfDir   string
 	Provider  string
@@ -110,4 +113,11 @@ func FromList(list *conflist.List) (*Settings, error) {
 // IsOwnType reports whether a plugin of this type is Backstop.
 func (c *Settings) IsOwnType(pluginType string) bool {
 	return pluginType == PluginType || pluginType == c.Type
+}
+
+// Behind returns the settings of a call that has come through the network wrapper.
+func (c *Settings) Behind(wrapper string) *Settings {
+	inner := *c
+	inner.Wrapper = &wrapper
+	return &inner
 }

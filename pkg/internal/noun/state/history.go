@@ -46,6 +46,16 @@ type ProviderHistory struct {
 	LastAddFailed bool        `json:"lastAddFailed,omitempty"`
 	// DeadCache identifies entries of the runtime's cache that are known to hold no provider's pod.
 	DeadCache string `json:"deadCache,omitempty"`
+	// Sole identifies the provider that attached every live pod, if one is known to have.
+	Sole   string        `json:"sole,omitempty"`
+	Status StatusHistory `json:"status,omitzero"`
+}
+
+// StatusHistory is the provider's last word on STATUS.
+type StatusHistory struct {
+	Succeeded bool `json:"succeeded,omitempty"`
+	// SlowSince is when it first failed to answer in time since then.
+	SlowSince clock.Stamp `json:"slowSince,omitzero"`
 }
 
 // BridgeHistory is a fallback bridge that this store has set up.
@@ -128,7 +138,7 @@ func (s *Store) NoteAbsence(network string, isMissing bool) error {
 		switch {
 		case !isMissing:
 			h.MissingSince = clock.Stamp{}
-		case h.MissingSince == clock.Stamp{} || s.Clock.IsEarlier(h.MissingSince.Boot):
+		case h.MissingSince == clock.Stamp{} || h.MissingSince.Boot != s.Clock.Boot && s.Clock.Boot != "":
 			h.MissingSince = s.Clock.Now()
 		}
 	})

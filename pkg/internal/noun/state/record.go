@@ -100,10 +100,13 @@ type Change struct {
 	Retained string `json:"retained,omitempty"`
 	// Group is a plugin that was started.
 	Group *procs.Group `json:"group,omitempty"`
-	// Looped says that the provider called back into Backstop.
+	// Wraps says that the provider calls Backstop, and Looped that no other provider was behind it.
+	Wraps  bool `json:"wraps,omitempty"`
 	Looped bool `json:"looped,omitempty"`
 	// Refused says that the ADD failed, so no pod ever ran.
 	Refused bool `json:"refused,omitempty"`
+	// ProviderCache is the file of the provider without which its DEL frees nothing.
+	ProviderCache json.RawMessage `json:"providerCache,omitempty"`
 	// DelBegan is the start of the first DEL.
 	DelBegan *clock.Stamp `json:"delBegan,omitempty"`
 	Debt     *Debt        `json:"debt,omitempty"`
@@ -128,7 +131,7 @@ func (r *Record) SetPaths(call chain.Call) {
 
 // KeyOf returns the attachment that a call is about.
 func KeyOf(call chain.Call) Key {
-	return Key{ContainerID: call.ContainerID, IfName: call.IfName}
+	return Key{ContainerID: call.ContainerID, IfName: call.IfName, Inner: call.Inner}
 }
 
 // Pod returns "namespace/name", or "" for a container that is no pod.
@@ -171,7 +174,10 @@ func (r *Record) apply(c Change) {
 	if c.Group != nil {
 		r.Groups = append(r.Groups, *c.Group)
 	}
-	r.Looped, r.Refused = r.Looped || c.Looped, r.Refused || c.Refused
+	if c.ProviderCache != nil {
+		r.ProviderCache = c.ProviderCache
+	}
+	r.Wraps, r.Looped, r.Refused = r.Wraps || c.Wraps, r.Looped || c.Looped, r.Refused || c.Refused
 }
 
 func parseRecord(data []byte) (*Record, error) {

@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/cni-backstop/backstop/pkg/internal/sys/flock"
 	"github.com/cni-backstop/backstop/pkg/internal/sys/procs"
 	"github.com/cni-backstop/backstop/pkg/internal/sys/safefile"
 )
@@ -125,7 +126,7 @@ func (s *Store) list(prefix string, folder ...string) (paths []string, err error
 // MayHaveSibling is false only if no other interface of key's container has a record.
 func (s *Store) MayHaveSibling(key Key) bool {
 	paths, err := s.list(containerPrefix(key.ContainerID), RecordsDir)
-	return err != nil || slices.ContainsFunc(paths, func(path string) bool { return filepath.Base(path) != key.FileName() })
+	return err != nil || slices.ContainsFunc(paths, func(path string) bool { return KeyOfFile(path).IfName != key.IfName })
 }
 
 // IsOfThisBoot is false only for a record of a boot that has provably ended.
@@ -165,6 +166,20 @@ func (s *Store) RemoveDamaged(key Key) error {
 		return err
 	}
 	return errors.Join(safefile.Remove(safefile.TempPath(path)), safefile.Remove(path))
+}
+
+// RemoveDrafts deletes what each Begin that failed has left.
+func (s *Store) RemoveDrafts() {
+	dir, err := safefile.Below(s.Dir, RecordsDir)
+	names, _ := safefile.List(dir) // The next pass tries again.
+	for _, name := range names {
+		if err == nil && safefile.IsTemp(name) {
+			if lock, err := s.LockAttachment(KeyOfFile(strings.TrimSuffix(name[1:], filepath.Ext(name))), flock.Now); err == nil {
+				_ = safefile.Remove(filepath.Join(dir, name))
+				lock.Unlock()
+			}
+		}
+	}
 }
 
 // ReadRecord returns the record in a file, or nil and no error if there is no such file.

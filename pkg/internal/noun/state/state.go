@@ -45,10 +45,21 @@ func Open(dir string) *Store {
 type Key struct {
 	ContainerID string `json:"containerID"`
 	IfName      string `json:"ifname"`
+	// Inner marks the second record of a pod whose provider has adopted
+	// Backstop's conf: that of the provider behind it.
+	Inner bool `json:"inner,omitempty"`
 }
+
+const innerSuffix = "@inner"
+
+// Outer returns the key by which the runtime knows the attachment.
+func (k Key) Outer() Key { return Key{ContainerID: k.ContainerID, IfName: k.IfName} }
 
 // FileName returns a name that is safe in a path, whatever the key holds.
 func (k Key) FileName() string {
+	if k.Inner {
+		return k.Outer().FileName() + innerSuffix
+	}
 	return containerPrefix(k.ContainerID) + url.QueryEscape(k.IfName)
 }
 
@@ -69,9 +80,13 @@ func containerPrefix(containerID string) string {
 
 // KeyOfFile undoes FileName for the file of a record. A hashed ID stays hashed.
 func KeyOfFile(path string) Key {
-	id, ifName, _ := strings.Cut(filepath.Base(path), "@")
+	name, isInner := strings.CutSuffix(filepath.Base(path), innerSuffix)
+	id, ifName, isWhole := strings.Cut(name, "@")
+	if !isWhole { // The interface itself has that name.
+		ifName, isInner = innerSuffix[1:], false
+	}
 	ifName, _ = url.QueryUnescape(ifName) // An ID has nothing to escape.
-	return Key{ContainerID: id, IfName: ifName}
+	return Key{ContainerID: id, IfName: ifName, Inner: isInner}
 }
 
 // CheckWritable fails unless there is room for what one ADD writes.

@@ -103,7 +103,7 @@ func TestLocksExcludeByName(t *testing.T) {
 }
 
 func TestTombstonesExpire(t *testing.T) {
-	s, old, young := Open(t.TempDir()), Key{"old", "eth0"}, Key{"young", "eth0"}
+	s, old, young := Open(t.TempDir()), Key{ContainerID: "old"}, Key{ContainerID: "young"}
 	if err := errors.Join(s.WriteTombstone(old, Tombstone{State: Gone, At: s.Clock.In(-tombstoneLife - time.Second)}), s.WriteTombstone(young, Tombstone{State: Gone})); err != nil {
 		t.Fatal(err)
 	}
@@ -115,7 +115,7 @@ func TestTombstonesExpire(t *testing.T) {
 func FuzzKey(f *testing.F) {
 	f.Add("../"+strings.Repeat("a", 300), "e/\x00")
 	f.Fuzz(func(t *testing.T, containerID, ifName string) {
-		name := Key{containerID, ifName[:min(15, len(ifName))]}.FileName()
+		name := Key{ContainerID: containerID, IfName: ifName[:min(15, len(ifName))]}.FileName()
 		if filepath.Base(name) != name || len(name) > 200 || strings.Count(name, "@") != 1 || strings.Contains(name, "\x00") {
 			t.Fatalf("%q is no safe file name", name)
 		}

@@ -50,7 +50,7 @@ func (t Target) removeChains(ipt firewall.IPTables, chains []string) error {
 	for _, entry := range entryChains {
 		jumps, err := ipt.DeleteWhere("nat", entry, func(r firewall.Rule) bool {
 			isNamed := strings.HasSuffix(r.Value("--comment"), t.commentSuffix()) && strings.HasPrefix(r.Value("-j"), "CNI-")
-			return slices.Contains(chains, r.Value("-j")) || isNamed && !t.HasSibling
+			return slices.Contains(chains, r.Value("-j")) || isNamed && !t.HasSibling()
 		})
 		errs = append(errs, err)
 		for _, jump := range jumps {

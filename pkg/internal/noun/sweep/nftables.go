@@ -24,7 +24,7 @@ func (t Target) nftablesRules() error {
 	}
 	for _, family := range ipFamilies {
 		errs = append(errs, removeCommented(family, "cni_hostport", func(comment string) bool {
-			return comment == t.ContainerID && !t.HasSibling
+			return comment == t.ContainerID && !t.HasSibling()
 		}))
 	}
 	return errors.Join(errs...)

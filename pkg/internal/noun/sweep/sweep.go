@@ -6,6 +6,7 @@ package sweep
 import (
 	"errors"
 	"fmt"
+	"net/netip"
 	"path/filepath"
 	"slices"
 	"time"
@@ -30,14 +31,14 @@ type Target struct {
 	NetNS string
 	// HasSibling says that the container has another attachment, so that its ID
 	// alone proves nothing.
-	HasSibling bool
+	HasSibling func() bool
 	// Path is the PATH in which iptables is sought.
 	Path string
 }
 
 // Run sweeps. It goes on past an error, and may be repeated.
 func (t Target) Run(deadline time.Time) error {
-	held, leaseErr := t.leases()
+	held, leaseErr := t.leasesWhere(t.owns)
 	networks := t.networks(held)
 	linkErr, rulesErr := Interface(t.NetNS, t.IfName), t.addressRules(held, deadline)
 	errs := []error{
@@ -56,20 +57,41 @@ func (t Target) Run(deadline time.Time) error {
 	return nil
 }
 
+// MayBeLeft looks, cheaply, for the attachment's interface and the leases of its addresses.
+func (t Target) MayBeLeft(addrs []netip.Addr) bool {
+	hasLink, linkErr := podns.HasLink(t.NetNS, t.IfName)
+	dirs, err := hostlocal.DirsOf(t.List)
+	return hasLink || linkErr != nil || err != nil || slices.ContainsFunc(dirs, func(dir hostlocal.Dir) bool {
+		leases, err := dir.Get(addrs...)
+		return err != nil || slices.ContainsFunc(leases, func(l hostlocal.Lease) bool { return l.Owner == t.Owner })
+	})
+}
+
+// Interfaces returns the interfaces for which the container has a lease.
+func (t Target) Interfaces() (names []string, _ error) {
+	held, err := t.leasesWhere(func(l hostlocal.Lease) bool { return l.ContainerID == t.ContainerID })
+	for _, leases := range held {
+		for _, l := range leases {
+			names = append(names, l.IfName)
+		}
+	}
+	return names, err
+}
+
 // AddressRules removes the rules that are keyed by address. Only the lease
 // proves whose they are, so it must come before the DEL that frees the lease.
 func (t Target) AddressRules(deadline time.Time) error {
-	held, err := t.leases()
+	held, err := t.leasesWhere(t.owns)
 	return errors.Join(err, t.addressRules(held, deadline))
 }
 
-func (t Target) leases() (map[hostlocal.Dir][]hostlocal.Lease, error) {
+func (t Target) leasesWhere(owns func(hostlocal.Lease) bool) (map[hostlocal.Dir][]hostlocal.Lease, error) {
 	held := map[hostlocal.Dir][]hostlocal.Lease{}
 	dirs, err := hostlocal.DirsOf(t.List)
 	errs := []error{err}
 	for _, dir := range dirs {
 		leases, err := dir.List()
-		if leases = slices.DeleteFunc(leases, func(l hostlocal.Lease) bool { return !t.owns(l) }); len(leases) > 0 {
+		if leases = slices.DeleteFunc(leases, func(l hostlocal.Lease) bool { return !owns(l) }); len(leases) > 0 {
 			held[dir] = leases
 		}
 		errs = append(errs, err)
@@ -78,7 +100,7 @@ func (t Target) leases() (map[hostlocal.Dir][]hostlocal.Lease, error) {
 }
 
 func (t Target) owns(l hostlocal.Lease) bool {
-	return l.ContainerID == t.ContainerID && (l.IfName == t.IfName || l.IfName == "" && !t.HasSibling)
+	return l.ContainerID == t.ContainerID && (l.IfName == t.IfName || l.IfName == "" && !t.HasSibling())
 }
 
 // networks returns the names under which plugins may have filed their work.

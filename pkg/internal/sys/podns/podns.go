@@ -4,9 +4,12 @@ package podns
 import (
 	"errors"
 	"fmt"
+	"net/netip"
 	"os"
+	"slices"
 
 	"github.com/containernetworking/plugins/pkg/ns"
+	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
 	"github.com/cni-backstop/backstop/pkg/internal/sys/safefile"
@@ -77,6 +80,23 @@ func HasLink(path, name string) (bool, error) {
 		return false, nil
 	}
 	return err == nil, err
+}
+
+// CheckAddresses fails unless the pod at path has a link of that name, with each of addrs.
+func CheckAddresses(path, name string, addrs []netip.Addr) error {
+	return Do(path, func() error {
+		link, err := netlink.LinkByName(name)
+		if err != nil {
+			return fmt.Errorf("the pod's link %s is gone", name)
+		}
+		has, err := netlink.AddrList(link, netlink.FAMILY_ALL)
+		for _, addr := range addrs {
+			if !slices.ContainsFunc(has, func(a netlink.Addr) bool { return a.IP.Equal(addr.AsSlice()) }) {
+				return errors.Join(fmt.Errorf("the pod's link %s has lost address %s", name, addr), err)
+			}
+		}
+		return nil
+	})
 }
 
 // findLink asks by ioctl, which costs a fraction of a netlink request.

@@ -110,16 +110,22 @@ func killWriters(begun time.Duration) {
 	}
 }
 
-// IsNested reports whether this program is among its own ancestors.
-func IsNested() bool {
-	const deepest = 64
+// Depth counts the ancestors of this process that are this same program.
+func Depth() (depth int) {
+	const mostAncestors = 64
 	self, ok := read(os.Getpid())
-	for p, depth := self, 0; ok && depth < deepest; depth++ {
+	for p, n := self, 0; ok && n < mostAncestors; n++ {
 		if p, ok = read(p.parent); ok && p.name == self.name {
-			return true
+			depth++
 		}
 	}
-	return false
+	return depth
+}
+
+// ParentName returns the name of the program that started this one, or "".
+func ParentName() string {
+	parent, _ := read(os.Getppid())
+	return parent.name
 }
 
 func list() []process {

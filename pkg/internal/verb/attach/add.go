@@ -79,24 +79,32 @@ func (a *adding) add(prev json.RawMessage) (_ json.RawMessage, err error) {
 	case provider.Missing:
 		return a.viaBridge(p)
 	default:
+		if outer, _ := a.store.Load(a.key.Outer()); a.key.Inner && p.State == provider.Loop && outer != nil {
+			a.Warn(outer.Note(state.Change{Looped: true})) // The provider may not pass the error on.
+			outer.Close()
+		}
 		return nil, a.refuse(p.Err)
 	}
 }
 
 // lock returns a nil lock if the state folder cannot be written. Runtimes never
 // overlap two ADDs of one attachment, so one that finds another at work has
-// been called by that one's provider.
+// been called by that one's provider, and is the inner ADD.
 func (a *adding) lock() (*state.Lock, error) {
 	lock, err := a.store.LockAttachment(a.key, flock.Now)
 	if err == nil {
 		return lock, nil
 	}
-	if rec, _ := a.store.Load(a.key); errors.Is(err, flock.ErrBusy) && rec != nil && rec.State == state.Intent {
-		defer rec.Close()
-		a.Warn(rec.Note(state.Change{Looped: true}))
-		return nil, provider.LoopError("another ADD of this attachment is running, so its provider")
+	outer, _ := a.store.Load(a.key)
+	if errors.Is(err, flock.ErrBusy) && outer != nil && outer.State == state.Intent {
+		a.Warn(outer.Note(state.Change{Wraps: true}))
+		outer.Close()
 	}
-	if procs.IsNested() {
+	switch wrapper, isWrapped := a.inventory.Wrapper(a.key, chain.Pod(a.call.Args)); {
+	case isWrapped && !a.key.Inner:
+		a.settings, a.call.Inner, a.key.Inner = a.settings.Behind(wrapper), true, true
+		return a.lock()
+	case wrapper != "" || procs.Depth() > 1:
 		return nil, provider.LoopError("the provider")
 	}
 	if lock, err = a.store.LockAttachment(a.key, a.deadline); errors.Is(err, flock.ErrBusy) {
@@ -138,14 +146,17 @@ func (a *adding) clearEarlier(p *provider.Provider) error {
 
 func (a *adding) viaProvider(p *provider.Provider) (json.RawMessage, error) {
 	rec := a.newRecord(state.ViaProvider, p.List.Name, "the provider is complete")
+	rec.Wraps = p.Inner != nil
 	in := a.begin(rec, p)
 	defer rec.Close()
-	if err := a.debts.BeforeAdd(rec, clock.Within(a.settings.Timeouts.Add/2, a.deadline)); err != nil {
-		a.Warn(in.wait(), unwind.Discard(a.store, rec))
-		return nil, a.refuse(err)
+	if p.Profile.ByPodName {
+		if err := a.debts.BeforeAdd(rec, clock.Within(a.settings.Timeouts.Add/2, a.deadline)); err != nil {
+			a.Warn(in.wait(), unwind.Discard(a.store, rec))
+			return nil, a.refuse(err)
+		}
 	}
 
-	progress, err := p.Chain().Add(a.tracked(rec), a.prev, a.deadline)
+	progress, err := a.runChain(p, rec)
 	var answer json.RawMessage
 	if err == nil {
 		answer, err = progress.Result.ForRuntime(a.settings.Version)
@@ -165,7 +176,10 @@ func (a *adding) viaProvider(p *provider.Provider) (json.RawMessage, error) {
 }
 
 func (a *adding) providerFailed(p *provider.Provider, rec *state.Record, progress chain.Progress, err error) error {
-	if onDisk, _ := rec.Reload(); onDisk != nil && onDisk.Looped {
+	if onDisk, _ := rec.Reload(); onDisk != nil {
+		rec.Wraps, rec.Looped = onDisk.Wraps, onDisk.Looped
+	}
+	if rec.Looped {
 		err = provider.LoopError(p.String())
 	} else if placeholder := p.List.Placeholder(); placeholder != "" {
 		err = fmt.Errorf("%w (%s holds the unfilled placeholder %s)", err, p, placeholder)
@@ -192,6 +206,7 @@ func (a *adding) viaBridge(missing *provider.Provider) (json.RawMessage, error) 
 		return nil, a.refuse(unrecordedError(in.writeErr))
 	}
 
+	a.Warn(a.store.UpdateProvider(rec.Network, func(h *state.ProviderHistory) { h.Sole = "" }))
 	progress, err := a.connect(rec, missing, extras)
 	var answer json.RawMessage
 	if err == nil {
@@ -223,7 +238,7 @@ func (a *adding) admit(missing *provider.Provider) (*provider.Provider, error) {
 	if list == nil {
 		return nil, nil
 	}
-	extras := provider.Recorded(list, a.call.Dirs())
+	extras := provider.Recorded(list, "", a.call.Dirs())
 	if absent, ok := errors.AsType[*provider.MissingError](extras.Err); ok {
 		return nil, cnierr.New(cnierr.TryAgain, `%w; on the bridge this pod's host ports or bandwidth limits need a reference plugin, `+
 			`but %w: install it, or add its folder to "binDirs"`, missing.Err, absent)

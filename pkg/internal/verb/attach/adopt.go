@@ -42,7 +42,7 @@ func adopt(c *settings.Settings, s *state.Store, rec *state.Record, call chain.C
 	rec.SetPaths(call)
 	var set retain.Set
 	if list, _ := rec.List(); c.Teardown.Retain {
-		set = retain.SetOf(provider.Recorded(list, call.Dirs()), call.Dirs())
+		set = retain.SetOf(provider.Recorded(list, c.ConfDir, call.Dirs()), call.Dirs())
 	}
 	rec.Retained = set.ID
 	if err := s.Begin(rec); err != nil {

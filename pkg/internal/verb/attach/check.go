@@ -15,6 +15,7 @@ import (
 	"github.com/cni-backstop/backstop/pkg/internal/noun/provider"
 	"github.com/cni-backstop/backstop/pkg/internal/noun/settings"
 	"github.com/cni-backstop/backstop/pkg/internal/noun/state"
+	"github.com/cni-backstop/backstop/pkg/internal/sys/podns"
 	"github.com/cni-backstop/backstop/pkg/internal/sys/procs"
 )
 
@@ -22,6 +23,9 @@ import (
 func Check(c *settings.Settings, s *state.Store, call chain.Call, prev json.RawMessage, deadline time.Time) (report calllog.Report, _ error) {
 	report.Warn(provider.NoticeReturn(c, s, call.Dirs()))
 	rec := recordToCheck(inventory.New(c, s), call, prev)
+	if call.Inner = true; rec != nil && rec.Wraps { // Its CHECK would come back here, with no lock to tell by.
+		rec = recordToCheck(inventory.New(c.Behind(rec.Provider), s), call, prev)
+	}
 	if rec == nil || rec.State != state.Attached {
 		return report, cnierr.New(cnierr.UnknownContainer, "container %s has no attachment on interface %q", call.ContainerID, call.IfName)
 	}
@@ -40,15 +44,18 @@ func Check(c *settings.Settings, s *state.Store, call chain.Call, prev json.RawM
 		report.Reason = "the provider has no CHECK"
 		return report, nil
 	}
-	p := provider.Recorded(list, call.Dirs())
-	if p.Err != nil {
-		return report, cnierr.New(cnierr.TryAgain, "%w", p.Err)
-	}
 	if prev, err = rec.ParsedResult().ForPlugin(list.Version); err != nil {
 		return report, err
 	}
-	report.Conf = list
-	return report, p.Chain().Each(call, chain.Prev(prev), deadline)
+	if p := provider.Recorded(list, c.ConfDir, call.Dirs()); p.Err == nil {
+		report.Conf, err = list, p.Chain().Each(call, chain.Prev(prev), deadline)
+		if kind := chain.KindOf(err); kind != chain.CannotRun && kind != chain.CalleeMissing {
+			return report, err
+		}
+	}
+	// CRI-O restores a pod's address by CHECK, and the kubelet kills a pod that has none.
+	report.Reason = "a binary of the provider is away, so the kernel was asked"
+	return report, podns.CheckAddresses(call.NetNS, call.IfName, rec.ParsedResult().AddressesOf(call.IfName))
 }
 
 // recordToCheck finds the attachment as DEL would. A pod may have no record
@@ -60,7 +67,7 @@ func recordToCheck(inv *inventory.Inventory, call chain.Call, prev json.RawMessa
 	case policy.FromCache:
 		return found.Older.Record
 	case policy.FromGuess:
-		if rec, _ := inv.Guess(call, prev, found.OnBridge); (rec.Conf != nil || found.OnBridge) && !procs.IsNested() {
+		if rec, _ := inv.Guess(call, prev, found.OnBridge); (rec.Conf != nil || found.OnBridge) && procs.Depth() == 0 {
 			return rec
 		}
 	default:

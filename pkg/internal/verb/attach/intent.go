@@ -20,7 +20,6 @@ import (
 type intent struct {
 	*state.Record
 	store    *state.Store
-	dirs     []string
 	deadline time.Time
 	set      retain.Set
 	// writeErr says why the record is not visible, or, after wait, not durable.
@@ -44,11 +43,11 @@ func (a *adding) tracked(rec *state.Record) chain.Call {
 
 // begin records rec, with p's plugins if p is set.
 func (a *adding) begin(rec *state.Record, p *provider.Provider) *intent {
-	in := &intent{Record: rec, store: a.store, dirs: a.call.Dirs(), deadline: a.deadline}
+	in := &intent{Record: rec, store: a.store, deadline: a.deadline}
 	if p != nil {
 		rec.Conf, rec.RuntimeConfig = p.List.JSON(), a.call.Capabilities(p.List)
 		if a.settings.Teardown.Retain {
-			in.set = retain.SetOf(p, in.dirs)
+			in.set = retain.SetOf(p, a.call.Dirs())
 		}
 	}
 	rec.Retained = in.set.ID
@@ -78,9 +77,8 @@ func (in *intent) wait() error {
 		return err
 	}
 	// An installer was at work, so what has just run is not what was copied.
-	list, _ := in.List()
 	stale := retain.HoldOf(in.Record)
-	if in.set = retain.SetOf(provider.Recorded(list, in.dirs), in.dirs); in.set.ID == "" || in.set.ID == stale.ID {
+	if in.set = in.set.Anew(); in.set.ID == "" || in.set.ID == stale.ID {
 		return nil
 	}
 	return errors.Join(in.Note(state.Change{Retained: in.set.ID}), in.retain()(), stale.Release(in.store))

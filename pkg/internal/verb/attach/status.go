@@ -19,8 +19,7 @@ import (
 	"github.com/cni-backstop/backstop/pkg/internal/sys/procs"
 )
 
-// statusTimeout is short because containerd gives STATUS no deadline, and a
-// hung one blocks the whole node.
+// statusTimeout bounds all but the wait for the provider, since containerd gives STATUS no deadline.
 const statusTimeout = 2 * time.Second
 
 // Status is STATUS: it succeeds when some ADD could be served.
@@ -30,8 +29,9 @@ func Status(c *settings.Settings, s *state.Store, call chain.Call) (report calll
 	report.Warn(s.NoteAbsence(c.Network, p.State == provider.Missing))
 	switch p.State {
 	case provider.Complete:
+		p = p.Innermost()
 		report.Via, report.Network, report.Conf = string(state.ViaProvider), p.List.Name, p.List
-		return report, forwardStatus(s, c.Network, p, call, deadline)
+		return report, forwardStatus(c, s, p, call, deadline)
 	case provider.Missing:
 		inv := inventory.New(c, s)
 		absence, _ := observeAbsence(c.Network, s, inv) // A history that cannot be written fails the next check.
@@ -57,23 +57,48 @@ func observeAbsence(network string, s *state.Store, inv *inventory.Inventory) (p
 	})
 }
 
+// AskStatus gives the provider STATUS, if its version has that. A provider
+// that is slow to answer is taken at its last word for a while, which the
+// history that is returned reflects.
+func AskStatus(c *settings.Settings, s *state.Store, p *provider.Provider, call chain.Call) (state.StatusHistory, error) {
+	last := s.History().Networks[c.Network].Status
+	if !conflist.AtLeast(p.List.Version, "1.1.0") {
+		return state.StatusHistory{}, nil
+	}
+	slowSince := cmp.Or(last.SlowSince, s.Clock.Now())
+	wait, isReady := policy.SlowStatus(last, s.Clock.Since(slowSince))
+	call.Verb = chain.Status
+	switch err := p.Chain().Each(call, nil, time.Now().Add(wait)); {
+	case chain.KindOf(err) != chain.TimedOut:
+		return state.StatusHistory{Succeeded: err == nil}, err
+	case isReady:
+		return state.StatusHistory{Succeeded: true, SlowSince: slowSince}, nil
+	default:
+		return state.StatusHistory{}, err
+	}
+}
+
 // forwardStatus forwards one STATUS at a time, which bounds a provider that calls back.
-func forwardStatus(s *state.Store, network string, p *provider.Provider, call chain.Call, deadline time.Time) error {
+func forwardStatus(c *settings.Settings, s *state.Store, p *provider.Provider, call chain.Call, deadline time.Time) error {
 	if !conflist.AtLeast(p.List.Version, "1.1.0") {
 		return nil
 	}
-	name := "status/" + network
+	name := "status/" + c.Network
 	lock, err := s.Lock(name, flock.Now)
-	if err != nil && procs.IsNested() {
-		return cnierr.New(cnierr.NotAvailable, "%w", provider.LoopError(p.String()))
+	if err != nil && procs.Depth() > 0 {
+		return nil // The call that this one came from asks the provider.
 	}
 	if errors.Is(err, flock.ErrBusy) {
-		if lock, err = s.Lock(name, deadline); err != nil {
+		if lock, err = s.Lock(name, deadline); err != nil && s.History().Networks[c.Network].Status.Succeeded {
+			return nil
+		} else if err != nil {
 			return cnierr.New(cnierr.NotAvailable, "%s has not answered an earlier STATUS", p)
 		}
 	}
 	defer lock.Unlock()
-	if err = p.Chain().Each(call, nil, deadline); err == nil {
+	now, err := AskStatus(c, s, p, call)
+	_ = s.UpdateProvider(c.Network, func(h *state.ProviderHistory) { h.Status = now }) // Without it, each STATUS waits long.
+	if err == nil {
 		return nil
 	}
 	if code := cnierr.Wire(err).Code; code == cnierr.NotAvailable || code == cnierr.LimitedConnectivity {

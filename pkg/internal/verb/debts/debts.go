@@ -137,6 +137,22 @@ func Forget(s *state.Store, debt *state.Record) error {
 	return errors.Join(unwind.Discard(s, fresh), calllog.Append(s.Dir, entryOf(fresh, calllog.Forget, "forgotten on request")))
 }
 
+// Clear sweeps all that provably belongs to the container of a debt whose
+// provider has gone, and then forgets it.
+func (p *Pass) Clear(debt *state.Record) error {
+	lock, err := p.store.LockAttachment(debt.Key, flock.Now)
+	if p.inventory.Refresh(); err == nil && p.inventory.HasInterface(debt) {
+		err = errors.New("its container may still be live")
+	}
+	if err == nil {
+		err = unwind.New(p.settings, p.store, debt, p.callFor(debt)).ClearAll(time.Now().Add(p.settings.Timeouts.Del))
+	}
+	if lock.Unlock(); err != nil {
+		return fmt.Errorf("clear debt %s: %w", debt.Serial, err)
+	}
+	return Forget(p.store, debt)
+}
+
 func entryOf(rec *state.Record, verb, reason string) calllog.Entry {
 	return calllog.Entry{
 		Time: time.Now(), Verb: verb, Pod: rec.Pod(), ContainerID: rec.ContainerID,

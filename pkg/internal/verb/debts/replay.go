@@ -52,7 +52,7 @@ func (p *Pass) replay(debt, starting *state.Record, deadline time.Time) Replay {
 	case fresh == nil:
 		return Replay{Debt: debt, Outcome: Settled, Reason: "another call has dealt with it"}
 	}
-	return p.attempt(fresh, starting, clock.Within(p.settings.Timeouts.Del, deadline))
+	return p.attempt(fresh, starting, deadline)
 }
 
 // ReplayLocked makes one attempt on a debt whose attachment the caller has locked.
@@ -64,8 +64,9 @@ func (p *Pass) ReplayLocked(debt *state.Record, deadline time.Time) Replay {
 // the ADD of a pod with the debt's name, and holds the lock on that name.
 func (p *Pass) attempt(debt, starting *state.Record, deadline time.Time) Replay {
 	defer debt.Close()
-	begun, t := time.Now(), unwind.New(p.store, debt, p.callFor(debt))
+	begun, t := time.Now(), unwind.New(p.settings, p.store, debt, p.callFor(debt))
 	t.Done, t.NeedsSweep = debt.Debt.Done, !debt.Debt.Swept
+	deadline = clock.Within(t.TimeFor(), deadline)
 
 	// An inventory that has aged can show only that there is nothing to do. Before
 	// anything runs, it is refreshed under the lock that a new pod of this name waits for.
@@ -82,7 +83,10 @@ func (p *Pass) attempt(debt, starting *state.Record, deadline time.Time) Replay 
 		plan = p.plan(t, starting)
 	}
 	if plan.RunPlugins {
-		if p.inventory.MayBeReused(debt) {
+		if t.Profile.FreshNamespace {
+			defer t.UseFreshNamespace()()
+		}
+		if t.Profile.NoPrevResult || p.inventory.MayBeReused(debt) {
 			t.Prev = func() *chain.Result { return nil }
 		}
 		debt.Debt.Attempts++
@@ -100,7 +104,7 @@ func (p *Pass) plan(t *unwind.Teardown, starting *state.Record) policy.Replay {
 	debt := t.Record
 	plan := policy.PlanReplay(policy.Debt{
 		Neighbours: p.inventory.Neighbours(debt, starting), OwesPlugins: len(t.Pending()) > 0, CanRun: t.CanRun(),
-		ByPodName: debt.Via == state.ViaProvider, MayBeRetried: p.inventory.MayBeRetried(debt),
+		ByPodName: t.Profile.ByPodName, MayBeRetried: p.inventory.MayBeRetried(debt),
 	})
 	plan.Sweep = plan.Sweep && (t.NeedsSweep || plan.RunPlugins)
 	return plan

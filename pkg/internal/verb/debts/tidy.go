@@ -34,7 +34,7 @@ func (p *Pass) Abandon(rec *state.Record, reason string, deadline time.Time) {
 		}
 		return
 	}
-	t := unwind.New(p.store, rec, p.callFor(rec))
+	t := unwind.New(p.settings, p.store, rec, p.callFor(rec))
 	if t.EndLeftovers(); rec.Via == state.ViaFallback {
 		if p.finish(t, deadline); t.IsFinished() {
 			p.Warn(unwind.Discard(p.store, rec))
@@ -152,6 +152,7 @@ func (p *Pass) Tidy(deadline time.Time) []Replay {
 		p.Warn(b.FreeOrphans(p.inventory.MayLive, deadline), b.RemoveIfIdle(deadline))
 	}
 	p.dropUnused()
+	p.store.RemoveDrafts()
 	p.store.PruneTombstones()
 	return p.enforceCount()
 }
@@ -164,7 +165,7 @@ func (p *Pass) whyDead(a *inventory.Attachment) string {
 	if a.Life != inventory.Dead {
 		return ""
 	}
-	if list, _ := a.List(); a.IsOlder() && (!a.IsPod() || provider.Recorded(list, p.base.Dirs()).Err != nil) {
+	if list, _ := a.List(); a.IsOlder() && (!a.IsPod() || provider.Recorded(list, p.settings.ConfDir, p.base.Dirs()).Err != nil) {
 		return ""
 	}
 	return a.Why

@@ -60,16 +60,20 @@ func Delete(c *settings.Settings, s *state.Store, call chain.Call, prev json.Raw
 
 // lock returns a nil lock if the state folder cannot be written, or, with a
 // Reason, if the DEL has nothing to wait for. The holder may be the very call
-// whose provider has looped back here.
+// whose provider has called back here, and then this one is the inner DEL.
 func (d *deleting) lock() (*state.Lock, error) {
 	lock, err := d.store.LockAttachment(d.key, flock.Now)
 	if err == nil {
 		return lock, nil
 	}
+	if wrapper, isWrapped := inventory.New(d.settings, d.store).Wrapper(d.key, chain.Pod(d.call.Args)); isWrapped && !d.key.Inner {
+		d.settings, d.call.Inner, d.key.Inner = d.settings.Behind(wrapper), true, true
+		return d.lock()
+	}
 	switch rec, loadErr := d.store.Load(d.key); {
 	case rec == nil && loadErr == nil && d.store.Tombstone(d.key).State == state.Gone:
 		d.Reason = "already gone"
-	case rec != nil && rec.Looped || procs.IsNested():
+	case rec != nil && rec.Wraps || procs.Depth() > 1:
 		d.Reason = "called by the provider, which Backstop called"
 	default:
 		if lock, err = d.store.LockAttachment(d.key, d.deadline); errors.Is(err, flock.ErrBusy) {
@@ -95,6 +99,9 @@ func (d *deleting) delete(prev json.RawMessage) error {
 		return d.fromCache(found)
 	case policy.FromGuess:
 		return d.fromGuess(found, prev)
+	case policy.FromNothing:
+		d.Reason = "the state cannot be read, and this may be a repeated DEL"
+		return nil
 	default:
 		tombstone := d.store.Tombstone(d.key)
 		d.Reason = "already gone"
@@ -107,7 +114,8 @@ func (d *deleting) delete(prev json.RawMessage) error {
 func (d *deleting) fromRecord(rec *state.Record, source string) error {
 	defer rec.Close()
 	d.Via, d.Network, d.Reason = string(rec.Via), rec.Provider, source
-	t := unwind.New(d.store, rec, d.callFor(rec))
+	t := unwind.New(d.settings, d.store, rec, d.callFor(rec))
+	d.deadline = d.deadline.Add(t.TimeFor() - d.settings.Timeouts.Del) // Its provider may be known to need more.
 	// Anything but a first DEL of a whole attachment in its namespace may leave rules behind.
 	t.NeedsSweep = t.NeedsSweep || rec.State != state.Attached || podns.Probe(t.Call.NetNS) != nil
 
@@ -171,11 +179,9 @@ func (d *deleting) fromCache(found inventory.Found) error {
 // RollBack undoes an ADD that came as far as progress. It leaves a debt rather
 // than an error, so that the runtime's retries cannot use up the range.
 func RollBack(c *settings.Settings, s *state.Store, call chain.Call, rec *state.Record, progress chain.Progress, deadline time.Time) calllog.Report {
-	d, t := newDeleting(c, s, call, deadline), unwind.New(s, rec, call)
-	t.Prev, t.NeedsSweep = func() *chain.Result { return progress.Result }, true
-	for i := progress.Ran; i < len(t.List.Plugins); i++ {
-		t.Done = append(t.Done, i)
-	}
+	d, t := newDeleting(c, s, call, deadline), unwind.New(c, s, rec, call)
+	t.Undo(progress)
+	t.NeedsSweep = true
 	change := state.Change{State: state.Deleting, Refused: true}
 	if progress.Result != nil && rec.Via == state.ViaProvider {
 		change.Result = progress.Result.JSON

@@ -32,7 +32,7 @@ func Collect(c *settings.Settings, s *state.Store, call chain.Call, entry confli
 		}
 	}
 	lock, err := s.Lock("gc/"+c.Network, flock.Now)
-	if errors.Is(err, flock.ErrBusy) || err != nil && procs.IsNested() {
+	if errors.Is(err, flock.ErrBusy) || err != nil && procs.Depth() > 0 {
 		return calllog.Report{Reason: "another GC of this network is running"}, nil
 	}
 	defer lock.Unlock()
@@ -43,7 +43,7 @@ func Collect(c *settings.Settings, s *state.Store, call chain.Call, entry confli
 	}
 	pass.NoticeBoot(deadline)
 	pass.AbandonWhere(func(a *inventory.Attachment) string {
-		if valid == nil || !a.IsRecorded || a.Network != c.Network || isValid[a.Key] {
+		if valid == nil || !a.IsRecorded || a.Network != c.Network || isValid[a.Outer()] {
 			return ""
 		}
 		return "GC found that the runtime no longer has it"
@@ -52,7 +52,7 @@ func Collect(c *settings.Settings, s *state.Store, call chain.Call, entry confli
 	pass.Tidy(half)
 	pass.ReplayAll(false, half)
 
-	p := provider.Discover(c, call.Dirs())
+	p := provider.Discover(c, call.Dirs()).Innermost()
 	report.Warn(append(pass.Warnings, s.NoteAbsence(c.Network, p.State == provider.Missing))...)
 	if valid == nil {
 		report.Reason = "no list of valid attachments, so none is removed"
@@ -74,11 +74,11 @@ func withOthers(valid []state.Key, isValid map[state.Key]bool, inv *inventory.In
 	all, err := inv.All()
 	for _, a := range all {
 		switch {
-		case a.MayLive() == policy.No || isValid[a.Key]:
+		case a.MayLive() == policy.No || isValid[a.Outer()]:
 		case a.RecordErr != nil || a.ContainerID == "":
 			return nil, errors.New(a.Why)
 		case a.Provider == network || a.Provider == "":
-			valid = append(valid, a.Key)
+			valid, isValid[a.Outer()] = append(valid, a.Outer()), true
 		}
 	}
 	return valid, err

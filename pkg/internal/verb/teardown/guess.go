@@ -28,7 +28,7 @@ func (d *deleting) fromGuess(found inventory.Found, prev json.RawMessage) error 
 	if len(holds) > 0 {
 		rec.Retained = holds[0].ID
 	}
-	t := unwind.New(d.store, rec, d.callFor(rec))
+	t := unwind.New(d.settings, d.store, rec, d.callFor(rec))
 	t.NeedsSweep = true
 
 	// A guess has no record to hold its patience, so a tombstone does.

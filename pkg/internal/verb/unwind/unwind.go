@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/cni-backstop/backstop/pkg/internal/cni/chain"
@@ -15,8 +16,10 @@ import (
 	"github.com/cni-backstop/backstop/pkg/internal/judge/policy"
 	"github.com/cni-backstop/backstop/pkg/internal/noun/bridge"
 	"github.com/cni-backstop/backstop/pkg/internal/noun/calllog"
+	"github.com/cni-backstop/backstop/pkg/internal/noun/profile"
 	"github.com/cni-backstop/backstop/pkg/internal/noun/provider"
 	"github.com/cni-backstop/backstop/pkg/internal/noun/retain"
+	"github.com/cni-backstop/backstop/pkg/internal/noun/settings"
 	"github.com/cni-backstop/backstop/pkg/internal/noun/state"
 	"github.com/cni-backstop/backstop/pkg/internal/noun/sweep"
 	"github.com/cni-backstop/backstop/pkg/internal/sys/clock"
@@ -25,8 +28,9 @@ import (
 
 // Teardown is one attempt on one attachment, whose lock the caller holds.
 type Teardown struct {
-	Record *state.Record
-	List   *conflist.List
+	Record  *state.Record
+	List    *conflist.List
+	Profile profile.Profile
 	// Call and Prev are what the plugins get.
 	Call chain.Call
 	Prev func() *chain.Result
@@ -40,20 +44,32 @@ type Teardown struct {
 	Reasons []string
 	calllog.Warnings
 
-	store  *state.Store
-	copies retain.Copies
+	store   *state.Store
+	copies  retain.Copies
+	timeout time.Duration
 }
 
 // New prepares the teardown of rec.
-func New(s *state.Store, rec *state.Record, call chain.Call) *Teardown {
+func New(c *settings.Settings, s *state.Store, rec *state.Record, call chain.Call) *Teardown {
 	call.Verb, call.Started = chain.Del, s.Tracker(rec)
 	list, listErr := rec.List()
 	copies, err := retain.Open(s, rec.Retained)
-	t := &Teardown{Record: rec, List: list, Call: call, Prev: rec.ParsedResult, NeedsSweep: listErr != nil, store: s, copies: copies}
+	t := &Teardown{
+		Record: rec, List: list, Profile: profile.Of(list, c.ConfDir), Call: call, Prev: rec.ParsedResult,
+		NeedsSweep: listErr != nil, store: s, copies: copies, timeout: c.Timeouts.Del,
+	}
 	if t.Warn(err); listErr != nil { // The sweep needs no more than the name.
 		t.Warn(fmt.Errorf("the recorded conf is damaged, so no plugin gets DEL: %w", listErr))
 	}
 	return t
+}
+
+// Undo limits the teardown to the plugins that an ADD has run.
+func (t *Teardown) Undo(progress chain.Progress) {
+	t.Prev = func() *chain.Result { return progress.Result }
+	for i := progress.Ran; i < len(t.List.Plugins); i++ {
+		t.Done = append(t.Done, i)
+	}
 }
 
 // Pending returns the plugins that still need DEL, last first.
@@ -66,9 +82,9 @@ func (t *Teardown) Pending() (plugins []int) {
 	return plugins
 }
 
-// CanRun reports whether some pending plugin may have a binary.
+// CanRun reports whether some pending plugin may have a binary, and its answer would count.
 func (t *Teardown) CanRun() bool {
-	return slices.ContainsFunc(t.Pending(), func(i int) bool {
+	return (!t.Profile.SwallowsErrors || t.Profile.NoSign() == "") && slices.ContainsFunc(t.Pending(), func(i int) bool {
 		name := t.List.Plugins[i].Type
 		_, err := provider.FindBinary(name, t.Call.Dirs())
 		return err == nil || errors.Is(err, provider.ErrUnreadable) || slices.Contains(t.copies.Names, name)
@@ -92,12 +108,18 @@ func (t *Teardown) RunPlugins(patientUntil, deadline time.Time) error {
 			t.Warn(t.target().AddressRules(clock.Within(time.Until(deadline)/4, deadline)))
 		}
 		until := time.Now().Add(policy.Share(time.Until(deadline), len(pending)-n, isPatient()))
-		err := t.run(i, false, until)
+		run := func(useCopy bool) error {
+			if i > 0 {
+				return t.run(i, useCopy, until)
+			}
+			return t.runMain(func() error { return t.run(i, useCopy, until) })
+		}
+		err := run(false)
 		step := policy.AfterPlugin(err, len(t.copies.Names) > 0, isPatient())
 		if step == policy.RunCopy {
 			// A plugin that ran and missed its helper may have forgotten the pod, and now find nothing to do.
 			t.NeedsSweep = t.NeedsSweep || chain.KindOf(err) == chain.CalleeMissing
-			err = t.run(i, true, until)
+			err = run(true)
 			step = policy.AfterPlugin(err, false, isPatient())
 		}
 		if step == policy.NextPlugin {
@@ -152,6 +174,9 @@ func (t *Teardown) Finish(deadline time.Time) {
 	// Even a late call must get a moment for a lock, or the lease would stay.
 	deadline = time.Now().Add(max(time.Second, time.Until(deadline)))
 	rec := t.Record
+	if !t.NeedsSweep && rec.Via == state.ViaProvider { // A DEL that succeeds has not always freed anything.
+		t.NeedsSweep = t.target().MayBeLeft(rec.ParsedResult().Addresses())
+	}
 	var err error
 	if t.NeedsSweep && (rec.Via == state.ViaProvider || rec.Conf != nil) {
 		err, t.Swept = t.target().Run(deadline), true
@@ -168,7 +193,7 @@ func (t *Teardown) Finish(deadline time.Time) {
 func (t *Teardown) target() sweep.Target {
 	target := sweep.Target{
 		Owner: t.Record.Owner(), List: t.List,
-		HasSibling: t.store.MayHaveSibling(t.Record.Key), Path: chain.Getenv(t.Call.Env, "PATH"),
+		HasSibling: sync.OnceValue(func() bool { return t.store.MayHaveSibling(t.Record.Key) }), Path: chain.Getenv(t.Call.Env, "PATH"),
 	}
 	if !t.Record.ForeignLink {
 		target.NetNS = t.Call.NetNS
