@@ -99,6 +99,14 @@ func TestStrandedPods(t *testing.T) {
 	}
 }
 
+func TestOnlyACrowdedNodeThatIsWellIsLookedAtLessOften(t *testing.T) {
+	crowd := make([]node.Debt, 5000)
+	few, well, ill := installed(node.Status{Provider: acme}), installed(node.Status{Provider: acme, Debts: crowd}), installed(node.Status{Provider: missing, Debts: crowd})
+	if few.lifetime() != resync || ill.lifetime() != resync || well.lifetime() <= resync || well.lifetime() >= stale {
+		t.Errorf("lifetimes: with few pods %v, crowded %v, crowded with no provider %v", few.lifetime(), well.lifetime(), ill.lifetime())
+	}
+}
+
 func TestARefusalShowsButStopsNoHandover(t *testing.T) {
 	s := installed(node.Status{Provider: acme})
 	s.setup = setupState{reason: "BackstopUninstallRefused", refusal: "pods are on the bridge"}

@@ -70,7 +70,7 @@ func (o *observer) run(ctx context.Context) (err error) {
 	defer o.release()
 
 	var said report
-	for s := (&snapshot{layout: o.layout}); ctx.Err() == nil; o.awaitChange(ctx) {
+	for s := (&snapshot{layout: o.layout}); ctx.Err() == nil; o.awaitChange(ctx, s.lifetime()) {
 		// Watch first, so that no change falls between the look and the watch.
 		o.watching.note(o.folders.watch(s.watchedPaths()))
 		s = o.look()
@@ -155,8 +155,8 @@ func (o *observer) readCalls() (changed bool) {
 	return changed
 }
 
-func (o *observer) awaitChange(ctx context.Context) {
-	due, hurried := time.NewTimer(resync), false
+func (o *observer) awaitChange(ctx context.Context, limit time.Duration) {
+	due, hurried := time.NewTimer(limit), false
 	defer due.Stop()
 	for {
 		changed := true

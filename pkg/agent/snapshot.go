@@ -77,6 +77,16 @@ func (s *snapshot) watchedPaths() []string {
 	return slices.DeleteFunc(paths, func(path string) bool { return path == "" })
 }
 
+// lifetime is how long the snapshot serves if nothing is seen to change. A look
+// costs more with each pod and debt, so a crowded node that is well gets fewer.
+func (s *snapshot) lifetime() time.Duration {
+	const crowd, most = 150, 4
+	if s.obstacle() != "" {
+		return resync
+	}
+	return resync * time.Duration(min(1+(len(s.status.Attachments)+len(s.status.Debts))/crowd, most))
+}
+
 func (s *snapshot) isComplete() bool {
 	return s.status != nil && s.status.Provider.State == node.ProviderComplete
 }

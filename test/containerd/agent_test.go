@@ -191,3 +191,52 @@ func TestARefusedAgentStillRestoresThePluginFromItsContainer(t *testing.T) {
 	n.awaitMetrics("backstop_setup_refused 1", "backstop_missing_files 0")
 	n.stop(n.run("restored", "198.1"))
 }
+
+// crowd leaves $0 pods, each with the debt of a namesake, which must wait for it.
+const crowd = `
+cat >/opt/cni/bin/acme <<'END'
+#!/bin/sh
+[ "$CNI_COMMAND" != DEL ] || { echo '{"code": 11, "msg": "agent down"}'; exit 1; }
+ip link add "$CNI_CONTAINERID" type veth peer eth0 netns "$CNI_NETNS"
+echo '{"cniVersion": "1.0.0", "ips": [{"address": "10.9.'"${CNI_CONTAINERID#*-}"'/16"}]}'
+END
+chmod +x /opt/cni/bin/acme
+echo '{"cniVersion": "1.0.0", "name": "acme", "plugins": [{"type": "acme"}]}' >/etc/cni/net.d/10-acme.conflist
+call() {
+	echo '{"cniVersion": "1.0.0", "name": "backstop", "type": "backstop", "teardown": {"patience": "0s"}}' |
+		CNI_COMMAND=$1 CNI_CONTAINERID=$2 CNI_NETNS=/run/netns/$2 CNI_IFNAME=eth0 CNI_PATH=/opt/cni/bin \
+		CNI_ARGS="K8S_POD_NAMESPACE=ns;K8S_POD_NAME=pod$i" /opt/cni/bin/backstop
+}
+for i in $(seq "$0"); do
+	for id in "old-1.$i" "new-2.$i"; do ip netns add "$id"; call ADD "$id"; done
+done
+for i in $(seq "$0"); do
+	call DEL "old-1.$i" || call DEL "old-1.$i"
+	ip netns delete "old-1.$i"
+done`
+
+func TestIdleAgentCostsLittleOnACrowdedNode(t *testing.T) {
+	// The agent's passes are still backing off in this window, so it shows the worst
+	// of being idle. CPU time hardly grows with the machine's load.
+	const window, maxCPU = 20 * time.Second, 0.08
+	n := newNode(t)
+	n.Run(t, "sh", "-ec", crowd, "250")
+	n.startAgent()
+	n.awaitMetrics("backstop_debts 250", `backstop_pods{network="acme",via="provider"} 250`)
+	cpu := func() (seconds float64) {
+		metrics, err := n.fetch("/metrics")
+		_, rest, _ := strings.Cut(metrics, "\nprocess_cpu_seconds_total ")
+		if _, scanErr := fmt.Sscan(rest, &seconds); scanErr != nil {
+			t.Fatal(errors.Join(err, scanErr))
+		}
+		return seconds
+	}
+	time.Sleep(5 * time.Second) // The first pass tries every debt.
+	before := cpu()
+	time.Sleep(window)
+	share := (cpu() - before) / window.Seconds()
+	t.Logf("the idle agent takes %.2f%% of a core", 100*share)
+	if share > maxCPU {
+		t.Errorf("that is over %.0f%%", 100*maxCPU)
+	}
+}
