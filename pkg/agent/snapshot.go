@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -14,6 +15,7 @@ import (
 	"github.com/cni-backstop/backstop/pkg/internal/cni/conflist"
 	"github.com/cni-backstop/backstop/pkg/internal/ctl/handover"
 	"github.com/cni-backstop/backstop/pkg/internal/noun/calllog"
+	"github.com/cni-backstop/backstop/pkg/internal/noun/profile"
 	"github.com/cni-backstop/backstop/pkg/internal/noun/settings"
 	"github.com/cni-backstop/backstop/pkg/internal/sys/safefile"
 	"github.com/cni-backstop/backstop/pkg/node"
@@ -39,6 +41,8 @@ type snapshot struct {
 	err    error
 	// confWritten is when the provider's conf last changed, if there is one.
 	confWritten time.Time
+	// signs are the paths whose presence says that the provider has come up.
+	signs []string
 }
 
 func takeSnapshot(layout *install.Layout) *snapshot {
@@ -65,6 +69,9 @@ func (s *snapshot) read() error {
 	if info, err := os.Stat(s.status.Provider.File); err == nil {
 		s.confWritten = info.ModTime()
 	}
+	if conf := s.providerConf(); conf != nil {
+		s.signs = profile.Of(conf, s.config.ConfDir).SignPaths()
+	}
 	return nil
 }
 
@@ -72,9 +79,9 @@ func (s *snapshot) read() error {
 func (s *snapshot) watchedPaths() []string {
 	paths := append([]string{s.layout.RuntimeConfDir, s.layout.ConfDir, s.layout.StateDir}, s.layout.BinDirs...)
 	if s.config != nil {
-		paths = append(append(paths, s.config.ConfDir, s.config.ReadyFile), s.config.BinDirs...)
+		paths = slices.Concat(paths, []string{s.config.ConfDir, s.config.ReadyFile}, s.config.BinDirs, s.signs)
 	}
-	return slices.DeleteFunc(paths, func(path string) bool { return path == "" })
+	return slices.DeleteFunc(paths, func(path string) bool { return !filepath.IsAbs(path) })
 }
 
 // lifetime is how long the snapshot serves if nothing is seen to change. A look
