@@ -109,14 +109,13 @@ func chartLifecycle(s *site) {
 	}
 	s.delete("older", "newer")
 	s.await("the pods that outlived the chart are gone", s.gone("older", "newer"))
-	_, err := s.ctl("uninstall")
-	s.must(err)
 	s.awaitNoLeak()
+	s.must(s.hasNoTrace())
 }
 
 // hasNoTrace is met when the Node has no taint or condition of Backstop's, and the node no file.
 func (s *site) hasNoTrace() error {
-	files := s.Run(s.t, "find", "/etc/cni", "-name", "*backstop*")
+	files := s.Run(s.t, "find", "/etc/cni", "/opt/cni", "/var/lib/cni", "-name", "*backstop*")
 	if left := files + s.condition(providerCondition); left != "" {
 		return errors.New(left)
 	}
