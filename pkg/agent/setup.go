@@ -210,7 +210,8 @@ func (p *preparer) leave(ctx context.Context, args ...string) error {
 	if len(result.Changes) > 0 {
 		p.log.Info("ran "+args[0], "changes", result.Changes, "notes", result.Notes)
 	}
-	if result.Pending || p.opts.Setup.Goal == Disabled && len(result.Notes) > 0 {
+	// A pass of the agent's own may have been writing to the state meanwhile, so it ends only on a run that changes nothing.
+	if result.Pending || len(result.Changes) > 0 || p.opts.Setup.Goal == Disabled && len(result.Notes) > 0 {
 		return errPending
 	}
 	return nil
