@@ -37,6 +37,7 @@ func TestReport(t *testing.T) {
 	}{
 		"ProviderComplete":     {installed(node.Status{Provider: acme}), "True", "acme", false},
 		"ProviderFailing":      {installed(node.Status{Provider: failing}), "False", "agent down", false},
+		"ProviderNotReady":     {installed(node.Status{Provider: node.Provider{State: node.ProviderComplete, NotReady: "no socket"}}), "False", "no socket", false},
 		"ProviderMissing":      {installed(node.Status{Provider: missing}), "False", "no conf", true},
 		"ProviderBroken":       {installed(node.Status{Provider: node.Provider{State: node.ProviderBroken, Reason: "line 2"}}), "False", "line 2", true},
 		"BackstopFilesMissing": {&snapshot{installed: true, layout: &install.Layout{}, missing: []string{"/conf"}}, "Unknown", "/conf", false},
@@ -95,6 +96,15 @@ func TestStrandedPods(t *testing.T) {
 		}
 		if !slices.Equal(got, want) {
 			t.Errorf("with all=%t the stranded pods are %q, want %q", all, got, want)
+		}
+	}
+}
+
+func TestCalicoIsNotCanal(t *testing.T) {
+	calico := node.Provider{Network: "k8s-pod-network", Plugins: []string{"calico"}, Profile: "Calico"}
+	for profile, want := range map[string]bool{"Calico": true, "Canal": false, "": true} {
+		if got := isOn(node.Attachment{Network: calico.Network, Plugins: calico.Plugins, Profile: profile}, calico); got != want {
+			t.Errorf("a pod of %q is on Calico: %t", profile, got)
 		}
 	}
 }

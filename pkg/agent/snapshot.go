@@ -146,8 +146,8 @@ func (s *snapshot) providerReport() report {
 			status: corev1.ConditionFalse, reason: "ProviderFailing",
 			message: fmt.Sprintf("the latest ADD of provider %q failed: %s", p.Network, cmp.Or(s.addError, "see `backstopctl log`")),
 		}
-	case notReady(p) != "":
-		return report{status: corev1.ConditionFalse, reason: "ProviderNotReady", message: fmt.Sprintf("provider %q is not ready: %s", p.Network, notReady(p))}
+	case p.NotReady != "":
+		return report{status: corev1.ConditionFalse, reason: "ProviderNotReady", message: fmt.Sprintf("provider %q is not ready: %s", p.Network, p.NotReady)}
 	default:
 		return report{status: corev1.ConditionTrue, reason: "ProviderComplete", message: fmt.Sprintf("provider %q is complete", p.Network)}
 	}
@@ -245,12 +245,9 @@ func later(a, b time.Time) time.Time {
 // still the same. Calico and Canal share that and their name, but not their profile.
 func isOn(a node.Attachment, p node.Provider) bool {
 	first := func(plugins []string) []string { return plugins[:min(1, len(plugins))] }
-	return a.Network == p.Network && slices.Equal(first(a.Plugins), first(p.Plugins)) && sameProfile(a, p)
+	differs := a.Profile != p.Profile && a.Profile != "" && p.Profile != ""
+	return a.Network == p.Network && slices.Equal(first(a.Plugins), first(p.Plugins)) && !differs
 }
-
-func notReady(node.Provider) string { return "" }
-
-func sameProfile(node.Attachment, node.Provider) bool { return true }
 
 func (s *snapshot) hasPodsOnBridge() bool {
 	return s.status != nil && slices.ContainsFunc(s.status.Attachments, func(a node.Attachment) bool { return isPod(a) && s.isStranded(a, false) })

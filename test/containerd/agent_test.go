@@ -60,11 +60,11 @@ func TestAgentPaysDebtsAndRemovesTheIdleBridge(t *testing.T) {
 	n := newNode(t, "--teardown-retain=false")
 	n.startAgent()
 	early := n.run("early", "198.1")
-	n.awaitMetrics(`backstop_provider_state{state="missing"} 1`, `backstop_pods{network="backstop-fallback",via="fallback"} 1`)
+	n.awaitMetrics(`backstop_provider_state{state="missing"} 1`, "backstop_provider_ready 0", `backstop_pods{network="backstop-fallback",via="fallback"} 1`)
 
 	n.stop(early)
 	n.installProvider()
-	n.awaitMetrics(`backstop_provider_state{state="complete"} 1`)
+	n.awaitMetrics(`backstop_provider_state{state="complete"} 1`, "backstop_provider_ready 1")
 	orphan := n.run("orphan", "10.244.0.")
 	n.awaitFile("/sys/class/net/backstop0", false)
 
