@@ -8,6 +8,7 @@ var onContainerd16 = []string{"containerd1.6"}
 var clusterScenarios = []scenario{
 	{name: "repel", run: chartRepels, on: onContainerd16},
 	{name: "turns", run: takingTurns, on: onContainerd16},
+	{name: "migration", run: flannelToPTP, on: onContainerd16},
 	{name: "two-nodes", run: twoNodes, on: onContainerd16},
 	{name: "chart", run: chartLifecycle, on: onContainerd16},
 	{name: "chosen-pods", run: chartChosenPods, on: onContainerd16},
