@@ -18,6 +18,7 @@ import (
 var crioScenarios = []scenario{
 	{name: "uninstall", run: crioUninstall, on: []string{"crio"}},
 	{name: "uninstall-pinned", run: crioUninstallPinned, on: []string{"crio"}},
+	{name: "restart-without-provider", run: crioRestartWithoutProvider, on: []string{"crio"}},
 	{name: "older-pods", run: crioOlderPods, on: []string{"crio"}},
 }
 

@@ -21,6 +21,7 @@ var incidents = []scenario{
 	{name: "faulty-installer", run: faultyInstaller},
 	{name: "provider-agent-down", run: providerAgentDown},
 	{name: "provider-upgrade", run: providerUpgrade},
+	{name: "kube-router", run: kubeRouterWithoutSubnet},
 }
 
 // noNetwork is what the runtime says while it has no conf.
@@ -326,7 +327,7 @@ func kubeRouterWithoutSubnet(s *site) {
 	s.await("the stuck pod is gone", s.gone("early"))
 
 	writeConf(fmt.Sprintf(`, "ranges": [[{"subnet": %q}]]`, s.PodCIDR))
-	s.awaitAPIService(s.awaitOnProvider("web"))
+	s.awaitOnProvider("web")
 	s.awaitCondition(providerCondition, "True")
 	s.await("the bridge is gone", s.hasNoBridge)
 	s.must(s.owesNothing())
