@@ -121,7 +121,7 @@ const calicoNodename = "/var/lib/calico/nodename"
 // calico is Calico's plugin, with what calico-node would have prepared for it.
 func calico(s *site) realProvider {
 	const group = "crd.projectcalico.org"
-	program := s.unserved("calico")
+	program, subnet := s.unserved("calico"), netip.MustParsePrefix(s.PodCIDR)
 	s.defineResources(group, "v1", "Cluster", map[string]string{
 		"ClusterInformation": "clusterinformations", "IPPool": "ippools", "IPAMBlock": "ipamblocks", "IPAMHandle": "ipamhandles",
 		"IPAMConfig": "ipamconfigs", "BlockAffinity": "blockaffinities", "IPReservation": "ipreservations",
@@ -149,10 +149,23 @@ func calico(s *site) realProvider {
 			}
 			for _, block := range list[block](s, group, "v1/ipamblocks") {
 				for n, allocation := range block.Spec.Allocations {
-					if allocation != nil && block.Spec.CIDR.Overlaps(netip.MustParsePrefix(s.PodCIDR)) {
+					if allocation != nil && block.Spec.CIDR.Overlaps(subnet) {
 						addresses = append(addresses, nth(block.Spec.CIDR, n))
 					}
 				}
+			}
+			// Each address also has a handle, which names its block.
+			type handle struct{ Block map[netip.Prefix]int }
+			handled := 0
+			for _, handle := range list[handle](s, group, "v1/ipamhandles") {
+				for block, count := range handle.Spec.Block {
+					if block.Overlaps(subnet) {
+						handled += count
+					}
+				}
+			}
+			if handled != len(addresses) {
+				return append(addresses, fmt.Sprint("with handles for ", handled))
 			}
 			return addresses
 		},

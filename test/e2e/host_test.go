@@ -97,14 +97,6 @@ func (h host) installPrivately(flags ...string) {
 	h.AwaitNetwork(h.t, "backstop")
 }
 
-// backstopConf is where installBackstop puts the conf.
-func (h host) backstopConf() string {
-	if h.IsCRIO() {
-		return filepath.Join(privateDir, filepath.Base(backstopConf))
-	}
-	return backstopConf
-}
-
 // startAgent runs the agent as its systemd unit does, so on the kubelet's credentials.
 func (h host) startAgent() { h.Daemon(h.t, inRepository("bin/backstopctl"), "agent") }
 

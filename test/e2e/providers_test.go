@@ -50,6 +50,8 @@ func providerScenarios() []scenario {
 		{name: "calico-loop", run: calicoKeepsFailing},
 		{name: "calico", run: of(calico)},
 		{name: "calico-late", run: calicoComesLate},
+		{name: "multus", run: of(multus)},
+		{name: "multus-adopts", run: multusAdoptsBackstop, on: containerds},
 		{name: "weave", run: of(weave)},
 		{name: "weave-no-router", run: weaveWithoutRouter},
 	}, scenarios)

@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"fmt"
+	"maps"
 	"net/http"
 	"path/filepath"
 	"strings"
@@ -22,25 +23,64 @@ func (s *site) unserved(name string) string {
 	return need.Program(s.t, filepath.Join(*providerDir, name))
 }
 
-// multus is thin Multus in front of Calico, and gives each pod a second interface.
-func multus(s *site) realProvider {
-	program := s.unserved("multus")
-	p := calico(s)
+// defineSecondNetwork returns an option that has Multus give a pod a second interface.
+func (s *site) defineSecondNetwork() podOption {
 	s.defineResources("k8s.cni.cncf.io", "v1", "Namespaced", map[string]string{"NetworkAttachmentDefinition": "network-attachment-definitions"})
 	const second = `{"cniVersion": "0.3.1", "name": "second", "type": "bridge", "bridge": "second0", "ipam": {"type": "host-local", "subnet": "10.250.0.0/24"}}`
 	s.await("the second network is defined", func() error {
 		return s.cluster.TryApply(s.t, fmt.Sprintf(`---
 {apiVersion: k8s.cni.cncf.io/v1, kind: NetworkAttachmentDefinition, metadata: {name: second, namespace: %s}, spec: {config: %q}}`, s.namespace, second))
 	})
-	for name, path := range programs(program, "bridge", "host-local") {
-		p.programs[name] = path
-	}
-	p.confFile = "00-multus.conf"
-	p.conf = fmt.Sprintf(`{"cniVersion": "0.3.1", "name": "multus-cni-network", "type": "multus", "kubeconfig": %q, "delegates": [%s]}`, providerKubeconfig, p.conf)
-	p.refusal = "Multus"
-	p.podOptions = []podOption{func(pod *corev1.PodTemplateSpec) {
+	return func(pod *corev1.PodTemplateSpec) {
 		pod.Annotations = map[string]string{"k8s.v1.cni.cncf.io/networks": "second"}
-	}}
+	}
+}
+
+// multusConf is what thin Multus's installer makes of the first conf that it finds.
+func multusConf(first string) string {
+	return fmt.Sprintf(`{"cniVersion": "0.3.1", "name": "multus-cni-network", "type": "multus", "kubeconfig": %q, "delegates": [%s]}`, providerKubeconfig, first)
+}
+
+// multusAdoptsBackstop: Multus is installed after Backstop, and takes Backstop's conf for the provider's.
+func multusAdoptsBackstop(s *site) {
+	program, second := s.unserved("multus"), s.defineSecondNetwork()
+	up, _ := s.apiAccess()
+	up()
+	s.installProvider()
+	s.installBackstop()
+	s.startPod("older")
+	s.awaitOnProvider("older")
+
+	s.InstallPlugins(s.t, program)
+	s.WriteFile(s.t, lab.ConfDir+"/00-multus.conf", multusConf(s.ReadFile(s.t, backstopConf)))
+	for _, app := range []string{"first", "last"} {
+		s.startPod(app, second)
+		s.awaitAPIService(s.awaitOnProvider(app))
+		s.must(contains(s.kubectl("exec", app, "--", "ip", "address", "show", "net1"), "10.250.0."))
+	}
+	s.delete("older", "first")
+	s.await("both pods are gone", s.gone("older", "first"))
+	if len(s.leased("acme")) != 1 || len(s.leased("second")) != 1 {
+		s.t.Fatalf("one pod holds the leases %q", s.Leases())
+	}
+
+	s.Remove(s.t, lab.BinDir+"/multus")
+	s.delete("last")
+	s.await("a pod terminates without Multus", s.gone("last"))
+	s.awaitNoLeak()
+	s.must(s.owesNothing())
+	if attachments := s.status().Attachments; len(attachments) > 0 {
+		s.t.Errorf("Backstop still has %v", attachments)
+	}
+}
+
+// multus is thin Multus in front of Calico, and gives each pod a second interface.
+func multus(s *site) realProvider {
+	program := s.unserved("multus")
+	p := calico(s)
+	maps.Copy(p.programs, programs(program, "bridge", "host-local"))
+	p.confFile, p.conf, p.refusal = "00-multus.conf", multusConf(p.conf), "Multus"
+	p.podOptions = []podOption{s.defineSecondNetwork()}
 	first := p.books
 	p.books = func() []string {
 		addresses := first()
