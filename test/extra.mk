@@ -1,7 +1,7 @@
 FUZZTIME ?= 2m
 
 .PHONY: bench crash soak fuzz race
-bench: ## Measure Backstop's cost; PEERS=DIR adds the flannel and multus binaries in DIR
+bench: ## Measure Backstop's cost; PEERS=DIR adds the multus binary in DIR
 	@$(GORUN) ./test/bench $(if $(PEERS),-peers $(abspath $(PEERS))) $(BENCHFLAGS)
 
 soak: ## Run 10,000 pod lifetimes while the provider comes, breaks and goes

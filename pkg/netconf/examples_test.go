@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"flag"
 	"os"
+	"regexp"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
@@ -50,4 +51,25 @@ func TestExamplesAreWhatInstallWrites(t *testing.T) {
 		}
 		mustHold(t, "../../conf/"+name+".conflist", conf)
 	}
+}
+
+func TestTheREADMEShowsWhatInstallWrites(t *testing.T) {
+	const path = "../../README.md"
+	readme, err := os.ReadFile(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	conf, err := netconf.New()
+	if err != nil {
+		t.Fatal(err)
+	}
+	// Lists and capabilities are run together, to keep the page short.
+	for _, join := range [][2]string{{`\[\s+"`, `["`}, {`(\d",)\s+("\d)`, "$1 $2"}, {`"\s+\]`, `"]`}, {`true,\s+("(?:[bcdm]|inf|ips|port))`, "true, $1"}} {
+		conf = regexp.MustCompile(join[0]).ReplaceAll(conf, []byte(join[1]))
+	}
+	block := regexp.MustCompile("(?s)```json\n(\\{\n  \"cniVersion\".*?)```").FindSubmatchIndex(readme)
+	if block == nil {
+		t.Fatal("the README has no conflist")
+	}
+	mustHold(t, path, []byte(string(readme[:block[2]])+string(conf)+string(readme[block[3]:])))
 }

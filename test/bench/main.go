@@ -19,7 +19,7 @@ import (
 )
 
 var (
-	peers  = flag.String("peers", "", "a folder that holds the binaries flannel and multus")
+	peers  = flag.String("peers", "", "a folder that holds the binary multus")
 	only   = flag.String("only", "", "run the sections that match this regular expression")
 	rounds = flag.Int("rounds", 80, "timed rounds of a section that makes real links; the others have five times as many")
 )
@@ -35,11 +35,10 @@ func main() {
 	check(err)
 	work := filepath.Join(root, ".cache", "bench")
 	if !sandbox.Inside() {
-		fixture.Build()
+		fixture.Build(binaries.Ctl)
 		check(os.RemoveAll(work))
-		build := exec.Command("go", "build", "-trimpath", "-buildvcs=false", "-ldflags=-s -w", "-o", work+"/programs/", "./test/bench/empty", "./test/bench/trivial")
-		build.Dir, build.Env, build.Stderr = root, append(os.Environ(), "CGO_ENABLED=0"), os.Stderr
-		check(build.Run())
+		build(root, work, "./test/bench/empty", "./test/bench/trivial")
+		build(filepath.Join(root, "tools", "flannel"), work, "tool")
 		sandbox.LendWritable(work)
 		sandbox.Lend(*peers)
 	}
@@ -51,8 +50,8 @@ func main() {
 		name string
 		run  func()
 	}{
-		{"chain", b.chain}, {"trivial", b.trivial}, {"fallback", b.fallback},
-		{"status", b.status}, {"state", b.state}, {"burst", b.burst},
+		{"chain", b.chain}, {"lone", b.lone}, {"trivial", b.trivial}, {"fallback", b.fallback}, {"status", b.status}, {"burst", b.burst},
+		{"outage", b.outage}, {"debts", b.debts},
 	} {
 		if selected.MatchString(section.name) {
 			section.run()
@@ -61,6 +60,12 @@ func main() {
 	info, err := os.Stat(filepath.Join(sandbox.BinDir, "backstop"))
 	check(err)
 	fmt.Printf("\nThe plugin is %.1f MB on disk.\n", float64(info.Size())/1e6)
+}
+
+func build(module, work string, packages ...string) {
+	cmd := exec.Command("go", append([]string{"build", "-trimpath", "-buildvcs=false", "-ldflags=-s -w", "-o", work + "/programs/"}, packages...)...)
+	cmd.Dir, cmd.Env, cmd.Stderr = module, append(os.Environ(), "CGO_ENABLED=0"), os.Stderr
+	check(cmd.Run())
 }
 
 // prepare puts state and programs on the checkout's disk, where a sync costs what it does on a node.
@@ -72,13 +77,11 @@ func (b bench) prepare(work string) {
 	}
 	b.InstallBackstop()
 	b.InstallReference("bridge", "host-local", "portmap", "bandwidth")
-	for _, name := range []string{"empty", "trivial"} {
+	for _, name := range []string{"empty", "trivial", "flannel"} {
 		b.InstallAs(filepath.Join(work, "programs", name), name)
 	}
 	if *peers != "" {
-		for _, name := range []string{"flannel", "multus"} {
-			b.InstallAs(filepath.Join(*peers, name), name)
-		}
+		b.InstallAs(filepath.Join(*peers, "multus"), "multus")
 	}
 	b.Outside(sandbox.IPv4)
 	unix.Sync()

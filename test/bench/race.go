@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"math/rand/v2"
 	"os"
@@ -9,19 +10,21 @@ import (
 	"time"
 )
 
+// parts is the timed parts of one round: ADD and DEL, or just one.
+type parts []time.Duration
+
 // contender is one way to do a section's work.
 type contender struct {
-	name string
-	// round does the work once, and returns the part that is timed.
-	round func() time.Duration
+	name  string
+	round func() parts
 	// peakKiB, if set, measures the resident memory of the contender's own process.
 	peakKiB func() int
 }
 
-// timing is a contender's rounds.
+// timing is a contender's rounds. Of several parts, the last column is their sum.
 type timing struct {
 	contender
-	median, p95 time.Duration
+	median, p95 parts
 }
 
 // race takes the contenders in turn, in a new order each round, so that drift
@@ -29,46 +32,63 @@ type timing struct {
 func race(rounds int, contenders ...contender) []timing {
 	warmUp := max(1, rounds/20)
 	random := rand.New(rand.NewPCG(1, 1))
-	samples := make([][]time.Duration, len(contenders))
+	samples := make([][]parts, len(contenders))
 	for round := range warmUp + rounds {
 		for _, i := range random.Perm(len(contenders)) {
-			if took := contenders[i].round(); round >= warmUp {
+			took := contenders[i].round()
+			if len(took) == 2 {
+				took = append(took, took[0]+took[1])
+			}
+			if round >= warmUp {
 				samples[i] = append(samples[i], took)
 			}
 		}
 	}
 	timings := make([]timing, len(contenders))
 	for i, s := range samples {
-		slices.Sort(s)
-		timings[i] = timing{contenders[i], s[len(s)/2], s[len(s)*95/100]}
+		timings[i].contender = contenders[i]
+		for part := range s[0] {
+			slices.SortFunc(s, func(a, b parts) int { return cmp.Compare(a[part], b[part]) })
+			timings[i].median, timings[i].p95 = append(timings[i].median, s[len(s)/2][part]), append(timings[i].p95, s[len(s)*95/100][part])
+		}
 	}
 	return timings
 }
 
-// report prints each timing, less offset, as a multiple of unit.
-func report(title string, timings []timing, offset, unit timing) {
+// report prints each timing, less offset if that is set, as a multiple of unit.
+func report(title string, timings []timing, offset *timing, unit timing) {
 	fmt.Printf("\n%s\n", title)
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "\t\tmedian\tp95\tmedian ms\tp95 ms\tpeak MiB")
+	heads := map[int]string{1: "median (p95)\tms", 3: "ADD (p95)\tms\tDEL (p95)\tms\tboth (p95)\tms"}
+	fmt.Fprintf(table, "\t\t%s\tpeak MiB\n", heads[len(unit.median)])
 	for _, t := range timings {
-		peak := ""
-		if t.peakKiB != nil {
-			peak = fmt.Sprintf("%.1f", float64(t.peakKiB())/1024)
+		fmt.Fprintf(table, "\t%s", t.name)
+		for part, median := range t.median {
+			p95 := t.p95[part]
+			if offset != nil {
+				median, p95 = median-offset.median[part], p95-offset.p95[part]
+			}
+			fmt.Fprintf(table, "\t%.2f (%.2f)\t%.2f", float64(median)/float64(unit.median[part]), float64(p95)/float64(unit.p95[part]), t.median[part].Seconds()*1000)
 		}
-		fmt.Fprintf(table, "\t%s\t%.2f\t%.2f\t%.2f\t%.2f\t%s\n", t.name,
-			float64(t.median-offset.median)/float64(unit.median), float64(t.p95-offset.p95)/float64(unit.p95),
-			t.median.Seconds()*1000, t.p95.Seconds()*1000, peak)
+		if fmt.Fprint(table, "\t"); t.peakKiB != nil {
+			fmt.Fprintf(table, "%.1f", float64(t.peakKiB())/1024)
+		}
+		fmt.Fprintln(table)
 	}
 	check(table.Flush())
 }
 
 // reportOverFirst prints each timing as a multiple of the first.
 func reportOverFirst(title string, timings []timing) {
-	report(title, timings, timing{}, timings[0])
+	report(title, timings, nil, timings[0])
 }
 
-func timed(work func()) time.Duration {
-	start := time.Now()
-	work()
-	return time.Since(start)
+// timed returns the time of each step.
+func timed(steps ...func()) (took parts) {
+	for _, step := range steps {
+		start := time.Now()
+		step()
+		took = append(took, time.Since(start))
+	}
+	return took
 }

@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
-	"time"
 
 	"github.com/containernetworking/cni/libcni"
 	"github.com/containernetworking/cni/pkg/invoke"
@@ -41,51 +41,58 @@ func (b bench) backstop(name, provider string, members ...string) sandbox.Networ
 	return b.Network(fixture.List(name, "1.1.0", fixture.Entry(members...)))
 }
 
-// withPeers adds Multus and flannel, if they are there. flannel wraps only the
+// withPeers adds flannel, and Multus if it is there. flannel wraps only the
 // first plugin of a chain, and the runtime runs the rest.
 func (b bench) withPeers(contenders []contender, forMultus, forFlannel string, rest ...string) []contender {
+	b.WriteFile("/run/flannel/subnet.env", "FLANNEL_NETWORK=10.99.0.0/16\nFLANNEL_SUBNET=10.99.0.1/24\nFLANNEL_MTU=1500\nFLANNEL_IPMASQ=false\n")
+	flannel := append([]string{fixture.Plugin("flannel", `"delegate":`+forFlannel)}, rest...)
+	contenders = append(contenders, b.lifetime("flannel", b.Network(fixture.List("flannel", "0.4.0", flannel...))))
 	if *peers == "" {
 		return contenders
 	}
-	b.WriteFile("/run/flannel/subnet.env", "FLANNEL_NETWORK=10.99.0.0/16\nFLANNEL_SUBNET=10.99.0.1/24\nFLANNEL_MTU=1500\nFLANNEL_IPMASQ=false\n")
-	flannel := append([]string{fixture.Plugin("flannel", `"delegate":`+forFlannel)}, rest...)
 	multus := fixture.Plugin("multus", `"capabilities":{"portMappings":true,"bandwidth":true}`, `"delegates":[`+forMultus+`]`)
-	return append(contenders,
-		b.lifetime("flannel", b.Network(fixture.List("flannel", "1.0.0", flannel...))),
-		b.lifetime("Multus", b.Network(fixture.List("multus", "1.0.0", multus))))
+	return append(contenders, b.lifetime("Multus", b.Network(fixture.List("multus", "1.0.0", multus))))
 }
 
-// lifetime times ADD plus DEL of a new pod. One pod stays throughout, as on any
-// working node: without it each ADD would retain the provider's binaries anew.
+// lifetime is onlyPod with another pod that stays throughout, as on any working node.
 func (b bench) lifetime(name string, network sandbox.Network) contender {
-	_, err := quiet.AddNetworkList(context.Background(), network.List, b.NewPod("resident").RuntimeConf())
-	b.Must(err)
-	onePod := func(cni *libcni.CNIConfig) time.Duration {
+	b.Must(add(network, b.NewPod("resident")))
+	return b.onlyPod(name, network)
+}
+
+// onlyPod times ADD and DEL of a new pod.
+func (b bench) onlyPod(name string, network sandbox.Network) contender {
+	onePod := func(cni *libcni.CNIConfig) parts {
 		pod := b.NewPod("web")
-		took := timed(func() {
+		defer func() { b.Must(pod.Destroy()) }()
+		return timed(func() {
 			_, err := cni.AddNetworkList(context.Background(), network.List, pod.RuntimeConf())
 			b.Must(err)
-			b.Must(cni.DelNetworkList(context.Background(), network.List, pod.RuntimeConf()))
-		})
-		b.Must(pod.Destroy())
-		return took
+		}, func() { b.Must(cni.DelNetworkList(context.Background(), network.List, pod.RuntimeConf())) })
 	}
-	return contender{name: name, round: func() time.Duration { return onePod(quiet) }, peakKiB: func() int {
+	return contender{name: name, round: func() parts { return onePod(quiet) }, peakKiB: func() int {
 		probe := &memoryProbe{}
 		onePod(libcni.NewCNIConfig([]string{sandbox.BinDir}, probe))
 		return probe.peakKiB
 	}}
 }
 
+func add(network sandbox.Network, pod *sandbox.Pod) error {
+	_, err := quiet.AddNetworkList(context.Background(), network.List, pod.RuntimeConf())
+	return err
+}
+
+func del(network sandbox.Network, pod *sandbox.Pod) error {
+	return quiet.DelNetworkList(context.Background(), network.List, pod.RuntimeConf())
+}
+
 func (b bench) emptyRuns(count int) contender {
-	return contender{name: "empty program", round: func() time.Duration {
-		return timed(func() {
-			for range count {
-				cmd := exec.Command(filepath.Join(sandbox.BinDir, "empty"))
-				cmd.Stdin = strings.NewReader("{}")
-				b.Must(fixture.Collect(cmd).Err)
-			}
-		})
+	return contender{name: "empty program", round: func() parts {
+		return timed(slices.Repeat([]func(){func() {
+			cmd := exec.Command(filepath.Join(sandbox.BinDir, "empty"))
+			cmd.Stdin = strings.NewReader("{}")
+			b.Must(fixture.Collect(cmd).Err)
+		}}, count)...)
 	}}
 }
 
@@ -97,6 +104,11 @@ func (b bench) chain() {
 	reportOverFirst("chain: bridge, portmap and bandwidth behind the shim, over that chain alone", race(*rounds, contenders...))
 }
 
+func (b bench) lone() {
+	reportOverFirst("lone: the same on a node with no other pod", race(*rounds,
+		b.onlyPod("direct", b.Network(referenceChain(8))), b.onlyPod("Backstop", b.backstop("lone", referenceChain(9)))))
+}
+
 func (b bench) trivial() {
 	contenders := b.withPeers([]contender{
 		b.emptyRuns(2),
@@ -105,8 +117,8 @@ func (b bench) trivial() {
 	}, trivialList, `{"type":"trivial"}`)
 	timings := race(5**rounds, contenders...)
 	title := fmt.Sprintf("trivial: time added to each call of one trivial plugin, in runs of an empty Go program\n"+
-		"  (ADD plus DEL alone: %.2f ms; two empty runs: %.2f ms)", timings[1].median.Seconds()*1000, timings[0].median.Seconds()*1000)
-	report(title, timings[2:], timings[1], timings[0])
+		"  (ADD plus DEL alone: %.2f ms; two empty runs: %.2f ms)", timings[1].median[2].Seconds()*1000, timings[0].median[2].Seconds()*1000)
+	report(title, timings[2:], &timings[1], timings[0])
 }
 
 func (b bench) fallback() {
@@ -121,37 +133,14 @@ func (b bench) status() {
 	fixture.Start(fatal{}, b.Node, network, "resident")
 	reportOverFirst("status: STATUS with a 1.0.0 provider, in runs of an empty Go program", race(5**rounds,
 		b.emptyRuns(1),
-		contender{name: "Backstop", round: func() time.Duration { return timed(func() { b.Must(network.Status()) }) }}))
-}
-
-func (b bench) state() {
-	const count = 2500
-	b.InstallAs(filepath.Join(sandbox.BinDir, "trivial"), "removed")
-	full := b.backstop("full", trivialList)
-	removed := b.backstop("full", "", `"delegate":{"name":"removed","type":"removed"},"teardown":{"retain":false}`)
-	shared := b.NewPod("shared")
-	each := func(kind string, call func(*sandbox.Pod) error) {
-		inParallel(count, 4, func(i int) error {
-			pod := *shared
-			pod.ID, pod.Name = fmt.Sprint(kind, i), fmt.Sprint(kind, i)
-			return call(&pod)
-		})
-	}
-	each("live", full.Add)
-	each("owed", removed.Add)
-	b.Uninstall("removed")
-	each("owed", func(pod *sandbox.Pod) error { // Each leaves a debt and a tombstone.
-		return quiet.DelNetworkList(context.Background(), removed.List, pod.RuntimeConf())
-	})
-	reportOverFirst(fmt.Sprintf("state: a trivial provider with %d each of records, tombstones and debts on disk, over none", count),
-		race(5**rounds, b.lifetime("none", b.backstop("none", trivialList)), b.lifetime("full", full)))
+		contender{name: "Backstop", round: func() parts { return timed(func() { b.Must(network.Status()) }) }}))
 }
 
 func (b bench) burst() {
 	const count = 110
 	atOnce := func(name string, network sandbox.Network) contender {
 		fixture.Start(fatal{}, b.Node, network, "resident")
-		return contender{name: name, round: func() time.Duration {
+		return contender{name: name, round: func() parts {
 			pods := make([]*sandbox.Pod, count)
 			for i := range pods {
 				pods[i] = b.NewPod(fmt.Sprint("web", i))
