@@ -61,7 +61,7 @@ linters:
             - github.com/cni-backstop/backstop/pkg/internal/noun/provider
         policy:
           list-mode: lax
-          files: ["**/pkg/internal/judge/policy/**"]
+          files: ["**/pkg/internal/judge/policy/**", "!$test"]
           deny: *floors
           allow:
             - github.com/cni-backstop/backstop/pkg/internal/cni/chain

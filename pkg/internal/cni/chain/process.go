@@ -3,6 +3,7 @@ package chain
 import (
 	"errors"
 	"fmt"
+	"runtime"
 	"syscall"
 	"time"
 
@@ -14,6 +15,9 @@ import (
 // Run runs the plugin at path and returns its stdout. The error is an *Error.
 // stdin is called while the plugin boots, when its cost is hidden.
 func Run(path string, call Call, stdin func() []byte, deadline time.Time) ([]byte, error) {
+	// Pdeathsig follows the thread that started the plugin, which no other goroutine must end.
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
 	p, err := start(path, call, deadline)
 	if err != nil {
 		return nil, err

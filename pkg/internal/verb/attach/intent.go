@@ -69,7 +69,7 @@ func (in *intent) retain() func() error {
 
 // wait returns once the slow parts are done. Its error only says why the pod has no copies.
 func (in *intent) wait() error {
-	if in.writeErr != nil {
+	if in.synced == nil { // Nothing was begun.
 		return nil
 	}
 	in.writeErr = in.synced()
