@@ -45,7 +45,7 @@ func (f *facts) onBridge() []*inventory.Attachment {
 var debtsOld = check{
 	code: "debts-old", severity: Warning,
 	summary: "Clean-up has been owed for a long time",
-	remedy:  "Bring the provider back and run 'backstopctl reconcile'. If it is gone for good, run 'backstopctl debts forget'.",
+	remedy:  "Bring the provider back and run 'backstopctl reconcile'. If it is gone for good, run 'backstopctl debts clear'.",
 	find: func(f *facts) []Finding {
 		const old = 10 * time.Minute
 		debts, err := f.store.Debts()

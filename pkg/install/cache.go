@@ -55,6 +55,7 @@ func (p *pods) planHandBack(plan *plan, next successor) (kept []*state.Record) {
 	for _, r := range p.onProvider {
 		e := p.entryOf(r)
 		switch hasResult := r.State == state.Attached && r.Result != nil; {
+		case r.Inner: // Its wrapper remembers Backstop, and will call it.
 		case e == nil && r.State == state.Attached && next.serves(r) && p.inventory.OlderOn(r.Provider, r.Key) != nil:
 			plan.do(Remove, filepath.Join(p.store.Dir, state.RecordsDir, r.FileName()), func() error { return attach.Disown(p.store, r.Key) })
 			continue
@@ -118,7 +119,7 @@ func (p *pods) planCachePruning(plan *plan) {
 func (p *pods) needed(kept []*state.Record) int {
 	keys := map[state.Key]bool{}
 	for _, r := range slices.Concat(kept, p.onBridge) {
-		keys[r.Key] = true
+		keys[r.Outer()] = true
 	}
 	for _, e := range p.cached {
 		if !p.released[e.Path] {

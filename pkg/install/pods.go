@@ -134,7 +134,7 @@ func awaitCalls(l *layout.Layout) error {
 	})
 	_ = await(readyPatience, func() error { // A pod that stays without an entry keeps the plugin.
 		p, _ := readPods(l, false)
-		if slices.ContainsFunc(p.onProvider, func(r *state.Record) bool { return p.entryOf(r) == nil && r.CacheEntry == "" }) {
+		if slices.ContainsFunc(p.onProvider, func(r *state.Record) bool { return !r.Inner && p.entryOf(r) == nil && r.CacheEntry == "" }) {
 			return errors.New("not cached")
 		}
 		return nil

@@ -42,16 +42,16 @@ func (s successor) isRead() bool {
 	return s.IsPrivate() && (s.Reads(s.Runtime.Settings) || s.Reads(s.Runtime.Next))
 }
 
-// serves reports whether the runtime can delete the pod with no part of Backstop.
+// serves reports whether the runtime will delete the pod with the provider that attached it.
 func (s successor) serves(r *state.Record) bool {
-	return s.provider.State == provider.Complete && r.Provider == s.provider.List.Name && !provider.CallsBackstop(s.Config, s.provider.List)
+	return s.provider.State == provider.Complete && r.Provider == s.provider.List.Name
 }
 
 // objections names the provider's pods that only Backstop can still delete.
 func (s successor) objections(pods *pods) []string {
 	var stranded []string
 	for _, r := range pods.onProvider {
-		if s.provider.State != provider.Complete || r.Provider != s.provider.List.Name {
+		if !r.Inner && !s.serves(r) { // An inner attachment comes back through its wrapper.
 			stranded = append(stranded, podName(r))
 		}
 	}

@@ -176,7 +176,7 @@ func (u *uninstaller) planCleaning() (*plan, error) {
 	pods, err := readPods(u.Layout, false)
 	if err != nil {
 		p.hold("The plugin and its state stay: %v", err)
-		return p, nil
+		return p, nil //nolint:nilerr // The conf is gone, which is what counts, and the note has the error.
 	}
 	kept := pods.planHandBack(p, findSuccessor(u.Layout)) // For pods that started while the runtime still had the conf.
 	pods.planBridgeRemoval(p)

@@ -38,3 +38,32 @@ func TestUninstallWaitsForAnAddInProgress(t *testing.T) {
 		n.Must(n.Network(conf).Del(pod))
 	})
 }
+
+// A wrapper such as thin Multus holds a copy of Backstop's conf, and calls that for its pods.
+func TestLeavingFromUnderAWrapper(t *testing.T) {
+	onNode(t, func(t *testing.T, n *sandbox.Node) {
+		n.WriteFile("/etc/containerd/config.toml", "version = 2")
+		n.InstallReference("ptp", "host-local")
+		n.WriteConf("10-real.conflist", providerConf("real", "ptp", "10.1.0.0/24"))
+		n.Exec(ctl, "install")
+		n.InstallFake("multus")
+		n.Must(fake.Set("multus", fake.Script{Delegate: []byte(`{"type": "backstop"}`)}))
+		wrapper := `{"cniVersion": "1.0.0", "name": "multus", "type": "multus", "delegates": [` + n.ReadFile(ownConf) + `]}`
+		n.WriteConf("00-multus.conf", wrapper)
+		first, second, later := n.NewPod("first"), n.NewPod("second"), n.NewPod("later")
+		n.Must(errors.Join(n.Network(n.ReadFile(ownConf)).Add(first), n.Network(n.ReadFile(ownConf)).Add(second)))
+
+		n.Exec(ctl, "disable")
+		direct := n.Network(wrapper)
+		n.Must(errors.Join(direct.Del(first), direct.Add(later), direct.Del(later)))
+		n.Exec(ctl, "uninstall")
+		n.Must(direct.Del(second))
+		if leases := n.Exec("ls", "/var/lib/cni/networks/real"); strings.Contains(leases, "10.1.") {
+			t.Errorf("leases are left:\n%s", leases)
+		}
+		n.RemoveConf("00-multus.conf")
+		if out := n.Exec(ctl, "uninstall"); exists(ownBinary) || exists(sandbox.StateDir) {
+			t.Errorf("Backstop stays:\n%s", out)
+		}
+	})
+}
