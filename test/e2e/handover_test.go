@@ -11,13 +11,14 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-// twoNodes: a service with a pod on each of two nodes moves within its budget, and a Job is left alone.
+// twoNodes: a service with a pod on each of two nodes moves within its budget, a Job is
+// left alone, and a pod that is named for bootstrap waits until the provider has served another.
 func twoNodes(a *site) {
 	b := a.withNode(a.Name + "-b")
-	for _, s := range []*site{a, b} {
-		s.installBackstop()
-		s.startAgent()
-	}
+	a.installBackstop()
+	b.installBackstop("--fallback-when=bootstrap", "--fallback-pods="+b.namespace+"/web-*")
+	a.startAgent()
+	b.startAgent()
 	budgeted := func(pod *corev1.PodTemplateSpec) { pod.Labels["service"] = "web" }
 	a.startController("Deployment", "web-a", budgeted)
 	b.startController("Deployment", "web-b", budgeted)
@@ -30,6 +31,8 @@ func twoNodes(a *site) {
 
 	a.installProvider()
 	b.installProvider()
+	b.awaitEvent(b.Name, "HandoverPaused", "keep the bridge")
+	b.startPod("proof")
 	a.awaitEvent("web-a", "HandoverBlocked", "disruption budget")
 	b.awaitEvent("web-b", "HandoverBlocked", "disruption budget")
 	a.awaitEvent("batch", "HandoverSkipped", "Job")
