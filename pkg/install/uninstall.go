@@ -162,7 +162,7 @@ func (u *uninstaller) planCleaning() (*plan, error) {
 	u.planPrivateRemoval(p)
 	if u.inUse != nil {
 		p.hold("The plugin and its state stay, until you uninstall again: %v", u.inUse)
-		return p, nil
+		return p, nil //nolint:nilerr // The conf is gone, which is what counts, and the note has the error.
 	}
 	if path, needsFile := u.adopter(); path != "" && !needsFile {
 		p.hold("%s has a copy of Backstop's conf, so the plugin and its state stay. Restart the pod that writes it, and uninstall again.", path)
@@ -176,7 +176,7 @@ func (u *uninstaller) planCleaning() (*plan, error) {
 	pods, err := readPods(u.Layout, false)
 	if err != nil {
 		p.hold("The plugin and its state stay: %v", err)
-		return p, nil //nolint:nilerr // The conf is gone, which is what counts, and the note has the error.
+		return p, nil
 	}
 	kept := pods.planHandBack(p, findSuccessor(u.Layout)) // For pods that started while the runtime still had the conf.
 	pods.planBridgeRemoval(p)
