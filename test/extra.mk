@@ -11,8 +11,8 @@ fuzz: ## Run each fuzz target for FUZZTIME
 	@grep -r --include '*_test.go' -o '^func Fuzz[A-Za-z]*' pkg | while IFS=': ' read -r file _ target; do \
 		$(GOTEST) -run '^$$' -fuzz "^$$target$$" -fuzztime $(FUZZTIME) "./$$(dirname "$$file")" || exit; done
 
-crash: ## Kill the plugin and the agent at every step, where make test samples the slower cases
-	CRASH_EVERY_STEP=1 $(GOTEST) -count 1 ./test/crash
+crash: ## Kill the plugin and the agent, and fail their files, at every step; make test takes a sample
+	CRASH_EVERY_STEP=1 $(GOTEST) -count 1 -timeout 2h $(TESTFLAGS) ./test/crash
 
 # The plugin that these tests drive is built with the detector too.
 race: ## Run the unit tests, and a short soak of the plugin and the agent, under the race detector

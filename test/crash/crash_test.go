@@ -1,5 +1,6 @@
 // Package crash_test kills the plugin before each of its steps in turn, with
 // and without a power loss, and checks that the runtime's usual DEL puts it right.
+// It also makes each step on a file fail, and checks that no error is taken for an absence.
 package crash_test
 
 import (
@@ -18,6 +19,9 @@ func TestMain(m *testing.M) {
 	fixture.Build(binaries.Ctl)
 	os.Exit(m.Run())
 }
+
+// isThorough is set by make crash.
+var isThorough = os.Getenv("CRASH_EVERY_STEP") != ""
 
 // scene is a node on which a pod is about to have a call killed.
 type scene struct {
@@ -92,11 +96,11 @@ func (s stopOncePaid) Write(log []byte) (int, error) {
 }
 
 // atEveryStep kills victim before its first step, then before its second, and
-// so on until it ends by itself. after runs each time. Unless CRASH_EVERY_STEP is
-// set, as by make crash, it takes only every stride-th step.
+// so on until it ends by itself. after runs each time. Unless it is to be thorough,
+// it takes only every stride-th step.
 func (s scene) atEveryStep(stride int, victim func(scene, *sandbox.Pod) *exec.Cmd, after func(*sandbox.Pod, *platter)) {
 	const fewest = 8
-	if os.Getenv("CRASH_EVERY_STEP") != "" {
+	if isThorough {
 		stride = 1
 	}
 	for step := stride; ; step += stride {

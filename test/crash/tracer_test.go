@@ -51,8 +51,25 @@ func (c systemCall) continues(previous systemCall) bool {
 }
 
 // trace runs cmd, and asks before each step of any of its threads whether to
-// kill it there. It reports whether it did. The programs that cmd starts run free.
+// kill it there. It reports whether it did.
 func trace(t *testing.T, cmd *exec.Cmd, killHere func(thread int, call systemCall) bool) (killed bool) {
+	t.Helper()
+	previous := map[int]systemCall{}
+	status := follow(t, cmd, func(thread int, call systemCall) {
+		if !killed && call.isStep() {
+			killed = !call.continues(previous[thread]) && killHere(thread, call) && unix.Kill(cmd.Process.Pid, unix.SIGKILL) == nil
+			previous[thread] = call
+		}
+	})
+	if !killed && status.ExitStatus() != 0 {
+		t.Fatalf("%s failed undisturbed, with status %#x", cmd.Path, status)
+	}
+	return killed
+}
+
+// follow runs cmd to its end, and calls before with each of its threads stopped
+// at the start of each system call. The programs that cmd starts run free.
+func follow(t *testing.T, cmd *exec.Cmd, before func(thread int, call systemCall)) unix.WaitStatus {
 	t.Helper()
 	runtime.LockOSThread() // A tracer is a thread.
 	defer runtime.UnlockOSThread()
@@ -61,8 +78,6 @@ func trace(t *testing.T, cmd *exec.Cmd, killHere func(thread int, call systemCal
 		need.Skip(t, "cannot trace a process: %v", err)
 	}
 	defer func() { _ = cmd.Wait() }() // The loop has taken its status; this frees its pipes.
-	pid := cmd.Process.Pid
-	previous := map[int]systemCall{}
 	for {
 		var status unix.WaitStatus
 		thread, err := unix.Wait4(-1, &status, unix.WALL|unix.WNOTHREAD, nil)
@@ -71,24 +86,22 @@ func trace(t *testing.T, cmd *exec.Cmd, killHere func(thread int, call systemCal
 			continue
 		case err != nil:
 			t.Fatal(err)
-		case !status.Stopped() && thread == pid:
-			if !killed && status.ExitStatus() != 0 {
-				t.Fatalf("%s failed undisturbed, with status %#x", cmd.Path, status)
-			}
-			return killed
+		case !status.Stopped() && thread == cmd.Process.Pid:
+			return status
 		case !status.Stopped():
 			continue
 		}
+		// These fail only for a thread that has just ended.
 		signal := status.StopSignal()
-		if call, isEntry := entering(thread); isEntry && !killed && call.isStep() {
-			killed = !call.continues(previous[thread]) && killHere(thread, call) && unix.Kill(pid, unix.SIGKILL) == nil
-			previous[thread] = call
+		if signal == unix.SIGTRAP {
+			_ = unix.PtraceSetOptions(thread, unix.PTRACE_O_TRACECLONE|unix.PTRACE_O_TRACESYSGOOD|unix.PTRACE_O_EXITKILL)
+		}
+		if call, isEntry := entering(thread); isEntry {
+			before(thread, call)
 		}
 		if signal&^0x80 == unix.SIGTRAP || signal == unix.SIGSTOP {
 			signal = 0
 		}
-		// These fail only for a thread that has just ended.
-		_ = unix.PtraceSetOptions(thread, unix.PTRACE_O_TRACECLONE|unix.PTRACE_O_TRACESYSGOOD|unix.PTRACE_O_EXITKILL)
 		_ = unix.PtraceSyscall(thread, int(signal))
 	}
 }

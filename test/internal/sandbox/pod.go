@@ -108,12 +108,17 @@ func (w Network) Add(p *Pod) error {
 	if err != nil {
 		return err
 	}
-	p.IPs = nil
+	p.IPs = Addresses(result)
+	return nil
+}
+
+// Addresses returns those of a result.
+func Addresses(result *types100.Result) (addrs []netip.Addr) {
 	for _, ip := range result.IPs {
 		addr, _ := netip.AddrFromSlice(ip.Address.IP)
-		p.IPs = append(p.IPs, addr.Unmap())
+		addrs = append(addrs, addr.Unmap())
 	}
-	return nil
+	return addrs
 }
 
 // Check runs CHECK.
