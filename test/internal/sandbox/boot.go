@@ -56,6 +56,11 @@ func supervise(self string) (int, error) {
 }
 
 func boot(self string) error {
+	// One made together with a user namespace predates its ID map, so root could
+	// not read its /proc/net. This is the main thread, which starts all the rest.
+	if err := unix.Unshare(unix.CLONE_NEWNET); err != nil {
+		return fmt.Errorf("make a network namespace: %w", err)
+	}
 	if err := makeRoot(self); err != nil {
 		return err
 	}
