@@ -182,6 +182,7 @@ func TestReplayerSkipsBackOffOnlyWhenTheProviderReturns(t *testing.T) {
 		{"start", 0, node.Status{Provider: acme}, true, true},
 		{"idle", resync, node.Status{Provider: acme}, false, false},
 		{"debts of a failing provider", 0, node.Status{Provider: failing, Debts: debts}, true, false},
+		{"more of them", 0, node.Status{Provider: failing, Debts: append(debts, debts...)}, false, false},
 		{"it returns", 0, node.Status{Provider: acme, Debts: debts}, true, true},
 		{"a debt stays", passInterval, node.Status{Provider: acme, Debts: debts}, true, false},
 		{"and earns a longer pause", passInterval, node.Status{Provider: acme, Debts: debts}, false, false},

@@ -67,7 +67,9 @@ func (r *replayer) decide(now time.Time, s *snapshot) (pass, all bool) {
 	r.last, all = is, is.isServing && !was.isServing
 	hasWork := is.debts > 0 || is.hasIdleBridge
 	switch since := now.Sub(r.lastPass); {
-	case is.isMissing != was.isMissing, hasWork && is != was: // A pass also starts and stops the clock of an absence.
+	case is.isMissing != was.isMissing: // A pass also starts and stops the clock of an absence.
+		r.pause = passInterval
+	case hasWork && is != was && (is.isServing || was.debts == 0): // In an outage, one more debt is no news.
 		r.pause = passInterval
 	case since >= tidyInterval, hasWork && since >= r.pause:
 		r.pause = min(2*r.pause, longestPause)
