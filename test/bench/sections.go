@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
@@ -57,6 +58,7 @@ func (b bench) withPeers(contenders []contender, forMultus, forFlannel string, r
 // lifetime is onlyPod with another pod that stays throughout, as on any working node.
 func (b bench) lifetime(name string, network sandbox.Network) contender {
 	b.Must(add(network, b.NewPod("resident")))
+	b.Must(os.RemoveAll(sandbox.CacheDir)) // Or Backstop would take the pods of its rivals for an earlier provider's.
 	return b.onlyPod(name, network)
 }
 
