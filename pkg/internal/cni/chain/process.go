@@ -26,6 +26,9 @@ func Run(path string, call Call, stdin func() []byte, deadline time.Time) ([]byt
 }
 
 // process is a plugin that leads a process group of its own.
+//
+// os/exec can do this with Cancel and WaitDelay, but costs each call a third of
+// a Go program's start, and waits without end for a plugin that is stuck in the kernel.
 type process struct {
 	call Call
 	path string

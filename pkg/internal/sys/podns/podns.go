@@ -2,14 +2,17 @@
 package podns
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/netip"
 	"os"
+	"runtime"
 	"slices"
 
 	"github.com/containernetworking/plugins/pkg/ns"
 	"github.com/vishvananda/netlink"
+	"github.com/vishvananda/netns"
 	"golang.org/x/sys/unix"
 
 	"github.com/cni-backstop/backstop/pkg/internal/sys/safefile"
@@ -70,16 +73,45 @@ func Do(path string, work func() error) error {
 	return pod.Do(func(ns.NetNS) error { return work() })
 }
 
-// HasLink reports whether the namespace at path has a link of that name.
+// HasLink reports whether the namespace at path has a link of that name. Every
+// ADD and DEL asks, so it uses neither Do, which costs a thread, nor netlink.
 func HasLink(path, name string) (bool, error) {
-	err := Do(path, func() error { return findLink(name) })
-	if errors.Is(err, ErrOwn) {
-		err = findLink(name)
+	if IsGone(path) {
+		return false, nil
 	}
-	if errors.Is(err, ErrGone) || errors.Is(err, unix.ENODEV) {
+	socket, err := socketIn(path)
+	if err != nil {
+		return false, fmt.Errorf("look into %q: %w", path, err)
+	}
+	defer unix.Close(socket)
+	request, err := unix.NewIfreq(name)
+	if err == nil {
+		err = unix.IoctlIfreq(socket, unix.SIOCGIFINDEX, request)
+	}
+	if errors.Is(err, unix.ENODEV) {
 		return false, nil
 	}
 	return err == nil, err
+}
+
+func socketIn(path string) (int, error) {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	own, ownErr := netns.GetFromPath(OwnPath)
+	pod, podErr := netns.GetFromPath(path)
+	defer func() { _, _ = own.Close(), pod.Close() }() // Nothing was written to them.
+	err := cmp.Or(ownErr, podErr)
+	if err == nil {
+		err = netns.Set(pod)
+	}
+	if err != nil {
+		return -1, err
+	}
+	socket, err := unix.Socket(unix.AF_UNIX, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+	if back := netns.Set(own); back != nil { // Going on would apply the node's changes to the pod.
+		panic(fmt.Sprintf("cannot leave the pod's network namespace: %v", back))
+	}
+	return socket, err
 }
 
 // CheckAddresses fails unless the pod at path has a link of that name, with each of addrs.
@@ -97,18 +129,4 @@ func CheckAddresses(path, name string, addrs []netip.Addr) error {
 		}
 		return nil
 	})
-}
-
-// findLink asks by ioctl, which costs a fraction of a netlink request.
-func findLink(name string) error {
-	request, err := unix.NewIfreq(name)
-	if err != nil {
-		return err
-	}
-	socket, err := unix.Socket(unix.AF_UNIX, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
-	if err != nil {
-		return err
-	}
-	defer unix.Close(socket)
-	return unix.IoctlIfreq(socket, unix.SIOCGIFINDEX, request)
 }

@@ -1,8 +1,9 @@
 // Package quickjson is the part of encoding/json that the plugin's own types
 // need, for a process that lives a few milliseconds.
 //
-// encoding/json analyses each type on first use, which costs more than all the
-// encoding of one call. This package walks the value instead. It reads the same
+// encoding/json analyses each type on first use, which costs each call a quarter
+// of a Go program's start (docs/performance.md). This package walks the value
+// instead, and serves only confs, state files and the log. It reads the same
 // struct tags and leaves validation, and any string that needs escapes, to the
 // standard library. Keys match by exact case.
 package quickjson
