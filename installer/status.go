@@ -56,12 +56,14 @@ func printField(w io.Writer, label, text string) {
 
 func printProvider(w io.Writer, p node.Provider) {
 	shade, state := red, p.State
-	if p.State == node.ProviderComplete && p.LastAddFailed {
-		shade, state = yellow, state+", but its latest ADD failed; see 'backstopctl log'"
-	} else if p.State == node.ProviderComplete && !p.Ready {
-		shade, state, p.Reason = yellow, state+", but not ready", p.NotReady
-	} else if p.State == node.ProviderComplete {
+	switch {
+	case p.Ready:
 		shade = green
+	case p.State != node.ProviderComplete:
+	case p.LastAddFailed:
+		shade, state, p.Reason = yellow, state+", but its latest ADD failed; see 'backstopctl log'", p.NotReady
+	default:
+		shade, state, p.Reason = yellow, state+", but not ready", p.NotReady
 	}
 	fmt.Fprintf(w, "%-10s %s\n", "Provider:", shade.paint(w, state))
 	printField(w, "Reason:", p.Reason)

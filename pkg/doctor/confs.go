@@ -55,7 +55,7 @@ func (c *conf) isProvider() bool {
 
 // runtimeErr says why a runtime cannot load c.
 func (c *conf) runtimeErr() error {
-	if c.err == nil && bytes.HasPrefix(c.data, []byte("\ufeff")) {
+	if c.err == nil && len(safefile.TrimBOM(c.data)) < len(c.data) {
 		return fmt.Errorf("%s: line 1, column 1: a byte-order mark, which runtimes reject", c.path)
 	}
 	return c.err

@@ -13,10 +13,8 @@ import (
 	"github.com/cni-backstop/backstop/pkg/internal/cni/rtcache"
 	"github.com/cni-backstop/backstop/pkg/internal/ctl/layout"
 	"github.com/cni-backstop/backstop/pkg/internal/judge/inventory"
-	"github.com/cni-backstop/backstop/pkg/internal/judge/policy"
 	"github.com/cni-backstop/backstop/pkg/internal/noun/settings"
 	"github.com/cni-backstop/backstop/pkg/internal/noun/state"
-	"github.com/cni-backstop/backstop/pkg/internal/sys/podns"
 )
 
 // pods is what Backstop still answers for.
@@ -78,16 +76,12 @@ func readPods(l *layout.Layout, inPath bool) (*pods, error) {
 
 func (p *pods) sort(a *inventory.Attachment, inPath bool) {
 	r := a.Record
-	hasLink := policy.AnswerOf(podns.HasLink(r.NetNS, r.IfName)) != policy.No
-	if r.State == state.Intent && a.MayLive() != policy.No {
-		hasLink = true // Its ADD may be about to make one.
-	}
 	switch {
-	case p.Installed && r.Via == state.ViaProvider && (!p.store.IsOfThisBoot(r) || a.Life == inventory.Owed || inPath && a.Life == inventory.Dead):
+	case p.Installed && r.Via == state.ViaProvider && (a.Life == inventory.Owed || a.Life == inventory.Dead && (inPath || a.Why == state.RebootReason)):
 		p.debts++
-	case inPath && r.Via == state.ViaProvider && !podns.IsGone(r.NetNS):
+	case inPath && r.Via == state.ViaProvider && a.Life == inventory.Live:
 		p.onProvider = append(p.onProvider, r)
-	case !p.store.IsOfThisBoot(r) || !hasLink:
+	case a.IsDetached():
 		p.gone = append(p.gone, r.Key)
 	case r.Via == state.ViaFallback:
 		p.onBridge = append(p.onBridge, r)

@@ -3,6 +3,7 @@ package netconf
 import (
 	"encoding/json"
 	"fmt"
+	"github.com/cni-backstop/backstop/pkg/internal/sys/safefile"
 	"time"
 )
 
@@ -13,7 +14,7 @@ func Effective(conf []byte) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	return edit(trimBOM(conf), []Setting{
+	return edit(safefile.TrimBOM(conf), []Setting{
 		setting("confDir", c.ConfDir),
 		setting("stateDir", c.StateDir),
 		setting("timeouts.add", seconds(c.Timeouts.Add)),

@@ -68,7 +68,7 @@ func New(changes ...Setting) ([]byte, error) {
 // key and entry. If nothing differs it returns conf as it was written, less any
 // byte-order mark, which runtimes reject.
 func Update(conf []byte, changes ...Setting) ([]byte, error) {
-	conf = trimBOM(conf)
+	conf = safefile.TrimBOM(conf)
 	before, err := edit(conf, nil)
 	if err != nil {
 		return nil, err
@@ -84,8 +84,6 @@ func Update(conf []byte, changes ...Setting) ([]byte, error) {
 	return after, err
 }
 
-func trimBOM(data []byte) []byte { return bytes.TrimPrefix(data, []byte("\ufeff")) }
-
 func parseSettings(conf []byte) (*settings.Settings, error) {
 	list, err := conflist.Parse(conf, conflist.Defaults{})
 	if err != nil {
@@ -100,7 +98,7 @@ func parseSettings(conf []byte) (*settings.Settings, error) {
 
 // checkMisplaced finds Backstop's keys beside "plugins", where no runtime passes them on.
 func checkMisplaced(conf []byte) error {
-	top := parseObject(trimBOM(conf))
+	top := parseObject(safefile.TrimBOM(conf))
 	if top.get("plugins") == nil {
 		return nil
 	}

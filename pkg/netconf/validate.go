@@ -10,6 +10,7 @@ import (
 	"github.com/cni-backstop/backstop/pkg/internal/cni/conflist"
 	"github.com/cni-backstop/backstop/pkg/internal/noun/provider"
 	"github.com/cni-backstop/backstop/pkg/internal/noun/settings"
+	"github.com/cni-backstop/backstop/pkg/internal/sys/safefile"
 )
 
 // Summary describes a valid conf.
@@ -37,7 +38,7 @@ func Validate(file string, data []byte) (*Summary, error) {
 		return nil, fmt.Errorf("%s: %w", file, err)
 	}
 	s := &Summary{Network: list.Name, CNIVersion: cmp.Or(list.Version, "0.1.0"), Plugins: list.Types(), Warnings: []string{}}
-	if len(trimBOM(data)) < len(data) {
+	if len(safefile.TrimBOM(data)) < len(data) {
 		s.warn("it starts with a byte-order mark: Backstop reads it, but a runtime that loads the file itself does not")
 	}
 	if word := list.Placeholder(); word != "" {
@@ -87,7 +88,7 @@ func (s *Summary) checkBackstop(list *conflist.List, data []byte) error {
 			s.warn("the runtime calls %q itself, outside Backstop: if that binary goes, pods cannot be deleted", name)
 		}
 	}
-	if string(parseObject(trimBOM(data)).get("cniVersion")) == `"1.1.0"` {
+	if string(parseObject(safefile.TrimBOM(data)).get("cniVersion")) == `"1.1.0"` {
 		s.warn(`"cniVersion": "1.1.0" breaks containerd 1.6 and 1.7: write "0.3.1", and list 1.1.0 in "cniVersions"`)
 	}
 	return checkMisplaced(data)

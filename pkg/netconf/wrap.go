@@ -45,7 +45,7 @@ func Wrap(file string, data []byte, changes ...Setting) ([]byte, error) {
 func spliceTemplate(conf, text []byte) ([]byte, error) {
 	const key, delegateIndent = `"delegate": `, "\n      "
 	conf, err := edit(conf, []Setting{{"delegate", []byte("null")}})
-	text = bytes.TrimSpace(bytes.ReplaceAll(trimBOM(text), []byte("\r\n"), []byte("\n")))
+	text = bytes.TrimSpace(bytes.ReplaceAll(safefile.TrimBOM(text), []byte("\r\n"), []byte("\n")))
 	text = bytes.ReplaceAll(text, []byte("\n"), []byte(delegateIndent))
 	return bytes.Replace(conf, []byte(key+"null"), append([]byte(key), text...), 1), err
 }

@@ -58,6 +58,7 @@ func (b bench) outage() {
 // those wait for a live pod of their name, and half fail.
 func (b bench) indebted(count int) (network sandbox.Network, conflist string) {
 	name, shared := fmt.Sprint("owes", count), b.NewPod("shared")
+	b.Must(os.RemoveAll(sandbox.CacheDir)) // The networks share it, and each would read the others' entries.
 	network = b.flaky(name)
 	each := func(id string, of int, pod string, call func(sandbox.Network, *sandbox.Pod) error) {
 		inParallel(of, 4, func(i int) error {
@@ -93,7 +94,7 @@ func (b bench) debts() {
 	}
 	_, small := b.indebted(few)
 	network, large := b.indebted(many)
-	b.Must(os.RemoveAll(sandbox.CacheDir)) // The networks share it, and each would read the others' entries.
+	b.Must(os.RemoveAll(sandbox.CacheDir))
 	reportOverFirst(fmt.Sprintf("debts: a pod beside %d others and as many debts that fail or wait, over none; no agent runs", many),
 		race(5**rounds, b.lifetime("none", b.flaky("none")), b.lifetime("many", network)))
 	reportOverFirst(fmt.Sprintf("reconcile: with %d pods and debts, over %d", many, few), race(3, reconcile(few, small), reconcile(many, large)))

@@ -57,9 +57,13 @@ func (b bench) withPeers(contenders []contender, forMultus, forFlannel string, r
 
 // lifetime is onlyPod with another pod that stays throughout, as on any working node.
 func (b bench) lifetime(name string, network sandbox.Network) contender {
-	b.Must(add(network, b.NewPod("resident")))
-	b.Must(os.RemoveAll(sandbox.CacheDir)) // Or Backstop would take the pods of its rivals for an earlier provider's.
+	b.resident(network)
 	return b.onlyPod(name, network)
+}
+
+func (b bench) resident(network sandbox.Network) {
+	b.Must(add(network, b.NewPod("resident")))
+	b.Must(os.RemoveAll(sandbox.CacheDir)) // Or Backstop would take its rivals' pods for an earlier provider's.
 }
 
 // onlyPod times ADD and DEL of a new pod.
@@ -132,7 +136,7 @@ func (b bench) fallback() {
 
 func (b bench) status() {
 	network := b.backstop("status", trivialList)
-	fixture.Start(fatal{}, b.Node, network, "resident")
+	b.resident(network)
 	reportOverFirst("status: STATUS with a 1.0.0 provider, in runs of an empty Go program", race(5**rounds,
 		b.emptyRuns(1),
 		contender{name: "Backstop", round: func() parts { return timed(func() { b.Must(network.Status()) }) }}))
@@ -141,7 +145,7 @@ func (b bench) status() {
 func (b bench) burst() {
 	const count = 110
 	atOnce := func(name string, network sandbox.Network) contender {
-		fixture.Start(fatal{}, b.Node, network, "resident")
+		b.resident(network)
 		return contender{name: name, round: func() parts {
 			pods := make([]*sandbox.Pod, count)
 			for i := range pods {

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"errors"
+	"os/exec"
 	"strings"
 	"testing"
 	"time"
@@ -63,6 +64,28 @@ func TestLeavingFromUnderAWrapper(t *testing.T) {
 		}
 		n.RemoveConf("00-multus.conf")
 		if out := n.Exec(ctl, "uninstall"); exists(ownBinary) || exists(sandbox.StateDir) {
+			t.Errorf("Backstop stays:\n%s", out)
+		}
+	})
+}
+
+// Thick Multus only names Backstop's conf. multusMasterCNI makes it name another.
+func TestLeavingFromUnderThickMultus(t *testing.T) {
+	onNode(t, func(t *testing.T, n *sandbox.Node) {
+		n.WriteFile("/etc/containerd/config.toml", "version = 2")
+		n.InstallReference("ptp", "host-local")
+		n.InstallFake("multus-shim")
+		n.WriteConf("10-real.conflist", providerConf("real", "ptp", "10.1.0.0/24"))
+		n.Exec(ctl, "install")
+		master := func(file string) {
+			n.WriteConf("00-multus.conf", `{"cniVersion": "0.3.1", "name": "multus", "type": "multus-shim", "clusterNetwork": "/host/etc/cni/net.d/`+file+`"}`)
+		}
+		master("00-backstop.conflist")
+		if out, err := exec.Command(ctl, "uninstall").CombinedOutput(); err == nil || !strings.Contains(string(out), "multusMasterCNI") || !exists(ownConf) {
+			t.Fatalf("want a refusal with its remedy, got %v: %s", err, out)
+		}
+		master("10-real.conflist")
+		if out := n.Exec(ctl, "uninstall"); exists(ownBinary) {
 			t.Errorf("Backstop stays:\n%s", out)
 		}
 	})

@@ -31,6 +31,13 @@ func (inv *Inventory) Judge(rec *state.Record) *Attachment {
 	return a
 }
 
+// IsDetached reports whether the pod has surely lost its interface, as to a DEL
+// that went past Backstop. An ADD in progress may be about to make one.
+func (a *Attachment) IsDetached() bool {
+	isStarting := a.State == state.Intent && a.MayLive() != policy.No
+	return a.Why == state.RebootReason || !isStarting && policy.AnswerOf(podns.HasLink(a.NetNS, a.IfName)) == policy.No
+}
+
 // MayBeRetried reports whether rec's first DEL is so recent that the runtime may send another.
 func (inv *Inventory) MayBeRetried(rec *state.Record) bool {
 	return rec.State == state.Deleting && inv.store.IsOfThisBoot(rec) && rec.DelBegan != nil &&

@@ -90,7 +90,7 @@ func List(dir string) ([]string, error) {
 
 // IsAbsent reports whether err says that nothing is at a path.
 func IsAbsent(err error) bool {
-	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) || errors.Is(err, syscall.ENAMETOOLONG)
+	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR)
 }
 
 // TrimBOM drops the byte-order mark with which some editors begin a file.

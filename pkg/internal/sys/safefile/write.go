@@ -104,9 +104,9 @@ func MakeDir(dir string) error {
 	return SyncDir(filepath.Dir(dir))
 }
 
-// Remove unlinks a file. One that is already absent is no error.
+// Remove unlinks a file. One that is already absent, or whose name none can have, is no error.
 func Remove(path string) error {
-	if err := syscall.Unlink(path); err != nil && !IsAbsent(err) {
+	if err := syscall.Unlink(path); err != nil && !IsAbsent(err) && !errors.Is(err, syscall.ENAMETOOLONG) {
 		return &fs.PathError{Op: "remove", Path: path, Err: err}
 	}
 	return nil
