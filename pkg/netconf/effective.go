@@ -3,8 +3,9 @@ package netconf
 import (
 	"encoding/json"
 	"fmt"
-	"github.com/cni-backstop/backstop/pkg/internal/sys/safefile"
 	"time"
+
+	"github.com/cni-backstop/backstop/pkg/internal/sys/safefile"
 )
 
 // Effective returns conf with every default of Backstop's entry written out.

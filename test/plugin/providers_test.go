@@ -32,7 +32,7 @@ func TestAutoReadyFileTakesTheSignFromTheProfile(t *testing.T) {
 }
 
 func TestASlowStatusIsAnsweredFromTheLastResult(t *testing.T) {
-	fixture.Run(t, func(t *testing.T, n *sandbox.Node) {
+	fixture.Run(t, func(_ *testing.T, n *sandbox.Node) {
 		n.InstallFake("provider")
 		network := layout{Node: n}.load(fixture.List("pods", "1.1.0", fixture.Plugin("provider")))
 		n.Must(network.Status())
@@ -50,7 +50,7 @@ func TestCheckAsksTheKernelWhileABinaryIsAway(t *testing.T) {
 				pod := startOnProvider(t, n, network, "web")
 				n.Uninstall(binary)
 				n.Must(network.Check(pod))
-				n.Must(pod.NetNS.Do(func() error { return flushAddresses(pod.IfName) }))
+				n.Must(pod.Do(func() error { return flushAddresses(pod.IfName) }))
 				fixture.WantError(t, network.Check(pod), 999)
 			})
 		})
