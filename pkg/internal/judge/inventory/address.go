@@ -33,9 +33,9 @@ func (inv *Inventory) Strangers(rec *state.Record) (found Strangers, isWhole boo
 	return found, isWhole
 }
 
-// Conflict names an address of result that one of them has, or returns nil.
-func (s Strangers) Conflict(result *chain.Result) error {
-	for _, addr := range result.Addresses() {
+// Conflict names an address that result gives to ifName and one of them has, or returns nil.
+func (s Strangers) Conflict(result *chain.Result, ifName string) error {
+	for _, addr := range result.AddressesOf(ifName) {
 		for _, a := range s {
 			if slices.Contains(a.ParsedResult().Addresses(), addr) {
 				return fmt.Errorf("address %s is still that of pod %q, on the earlier network %q", addr, a.Pod(), a.Provider)

@@ -21,7 +21,7 @@ func (a *adding) runChain(p *provider.Provider, rec *state.Record) (chain.Progre
 		var conflict error
 		c := p.Chain()
 		c.Accept = func(result *chain.Result) error {
-			conflict = strangers.Conflict(result)
+			conflict = strangers.Conflict(result, rec.IfName)
 			return conflict
 		}
 		progress, err := c.Add(a.tracked(rec), a.prev, a.deadline)
