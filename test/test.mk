@@ -5,8 +5,9 @@ GOTEST    := CGO_ENABLED=0 go test -trimpath -vet=off -parallel 4 -timeout 20m
 GORUN     := CGO_ENABLED=0 go run -trimpath -buildvcs=false
 
 .PHONY: test test-unit demo corpus
+# go test's cache does not see the programs that these tests build, so it is off.
 test: ## Run every test but the end-to-end ones
-	$(GOTEST) $(TESTFLAGS) $$(go list ./... | grep -v /test/e2e)
+	$(GOTEST) -count 1 $(TESTFLAGS) $$(go list ./... | grep -v /test/e2e)
 
 test-unit: ## Run the tests that need no privilege and no kernel
 	$(GOTEST) $(TESTFLAGS) ./pkg/... ./plugin/... ./installer/...

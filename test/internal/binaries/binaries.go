@@ -118,7 +118,6 @@ func build(name, module string, packages []string) (string, error) {
 	if out, err := cmd.CombinedOutput(); err != nil {
 		return "", fmt.Errorf("%w\n%s", err, out)
 	}
-	readSources()
 	return filepath.Join(final, name), publish(staging, final, name)
 }
 
@@ -153,12 +152,4 @@ func publish(staging, final, name string) error {
 		}
 		return errors.Join(os.Rename(path+".new", path), os.RemoveAll(path+".new"))
 	})
-}
-
-// readSources lists the product's folders, which makes go test drop a cached
-// result once a file in them has changed.
-func readSources() {
-	for _, dir := range []string{"plugin", "installer", "pkg", "test/internal/fake"} {
-		_ = filepath.WalkDir(filepath.Join(root, dir), func(string, fs.DirEntry, error) error { return nil })
-	}
 }
